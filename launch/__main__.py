@@ -1,0 +1,22 @@
+"""`tulse COMMAND ...` is `python -m launch.COMMAND ...`."""
+
+import importlib
+import sys
+
+COMMANDS = ("train", "prepare", "link", "detect", "compare", "export", "protect", "audit", "simulate")
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or [""]
+    if name not in COMMANDS:
+        asked = name in ("--help", "-h")
+        print(
+            f"usage: tulse {{{','.join(COMMANDS)}}} [--help] [--name=value ...]",
+            file=sys.stdout if asked else sys.stderr,
+        )
+        raise SystemExit(0 if asked else 2)
+    importlib.import_module(f"launch.{name}").main(arguments)
+
+
+if __name__ == "__main__":
+    main()

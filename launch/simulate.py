@@ -1,0 +1,32 @@
+"""Write a simulated city of any size as CSV or Parquet."""
+
+import dataclasses
+
+from launch import command, inputs
+from tulse_jax.data.settings import CitySettings
+from tulse_jax.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Files(Settings):
+    output: str | None = setting(None, "The file to write: .csv or .parquet.")
+
+
+def job(values: command.Values) -> None:
+    files = command.take(values, Files)
+    command.required(files, "output")
+    from tulse_jax import tables
+    from tulse_jax.data.simulate import simulate
+
+    tables.check_output(files.output)
+    tables.write_tables(simulate(CitySettings(**values)), files.output)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command.run(
+        job, __doc__, (Files, CitySettings), arguments, tolerated=inputs.DATA_GROUPS + inputs.MODEL_GROUPS
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+"""Train a model on location data and measure it. The same command run again resumes."""
+
+from launch import command, inputs
+
+
+def job(values: command.Values) -> None:
+    source, workdir = inputs.source_and_workdir(values)
+    from tulse_jax.jobs import train
+
+    train(source, workdir, **values)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command.run(job, __doc__, inputs.DATA_GROUPS + inputs.MODEL_GROUPS, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Measure the privacy of location data."""

@@ -1,0 +1,24 @@
+"""Everything that the library prints. Text from an input is never taken for markup."""
+
+from rich import progress
+from rich.console import Console
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(line: str) -> None:
+    console.print(line)
+
+
+def progress_bar() -> progress.Progress:
+    columns = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+    )
+    shown = console.is_terminal or console.is_jupyter
+    return progress.Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not shown
+    )

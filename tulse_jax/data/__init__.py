@@ -1,0 +1,1 @@
+"""Files to points to trajectories to Parquet shards."""

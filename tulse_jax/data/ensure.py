@@ -1,0 +1,28 @@
+"""Prepare a work folder's data unless that is done, and never mistake other data for it."""
+
+from etils import epath
+
+from tulse_jax.data import shards, summary
+from tulse_jax.data.reader import sources
+from tulse_jax.data.settings import DataSettings, ReadSettings
+from tulse_jax.errors import InputError
+from tulse_jax.settings import refuse_changed
+
+
+def ensure_prepared(
+    source: sources.Source | None, workdir: epath.Path, reading: ReadSettings, settings: DataSettings
+) -> shards.Dataset:
+    """The caller holds the folder's lock. With no source, the shards that are there will do."""
+    folder = workdir / "data"
+    fingerprint = None if source is None else sources.fingerprint(source, reading)
+    if fingerprint and not (folder / shards.MANIFEST).exists():
+        from tulse_jax.data.prepare import write_shards  # Training from shards must not need DuckDB.
+
+        write_shards(source, folder, reading, settings, fingerprint)
+    dataset = shards.Dataset(folder)
+    stored = dataset.read_settings.binding() | dataset.settings.binding()
+    refuse_changed(stored, reading.binding() | settings.binding(), workdir)
+    if fingerprint not in (None, dataset.manifest["fingerprint"]):
+        raise InputError(f"{workdir} was made from another input. Choose another --workdir.")
+    summary.report(dataset.manifest)
+    return dataset

@@ -1,0 +1,45 @@
+"""One grid for the whole Earth, so that new data lands in the same cells as old.
+
+Rows have one height. Each row is cut into as many columns as keep its cells square at its own latitude.
+"""
+
+import numpy as np
+
+EARTH_RADIUS_METERS = 6_371_008.8
+METERS_PER_DEGREE = EARTH_RADIUS_METERS * np.pi / 180
+
+
+def _rows(cell_meters: float) -> int:
+    return max(1, round(180 * METERS_PER_DEGREE / cell_meters))
+
+
+def _columns(row: np.ndarray, rows: int) -> np.ndarray:
+    return np.maximum(1, np.rint(2 * rows * np.sin((row + 0.5) * (np.pi / rows))))
+
+
+def cell_index(latitude: np.ndarray, longitude: np.ndarray, cell_meters: float) -> np.ndarray:
+    """The row in the high 32 bits, and the column in the low ones."""
+    rows = _rows(cell_meters)
+    row = np.minimum(np.floor((latitude + 90) * (rows / 180)), rows - 1)
+    columns = _columns(row, rows)
+    column = np.floor((longitude + 180) / 360 * columns)
+    column[column >= columns] = 0  # 180 east is 180 west.
+    return row.astype(np.int64) << 32 | column.astype(np.int64)
+
+
+def cell_center(cell: np.ndarray, cell_meters: float) -> tuple[np.ndarray, np.ndarray]:
+    """Latitude and longitude."""
+    rows, row, column = _rows(cell_meters), cell >> 32, cell & 0xFFFFFFFF
+    return (row + 0.5) * (180 / rows) - 90, (column + 0.5) / _columns(row, rows) * 360 - 180
+
+
+def wrap_degrees(longitude: np.ndarray) -> np.ndarray:
+    return (longitude + 180) % 360 - 180
+
+
+def displaced(
+    latitude: np.ndarray | float, longitude: np.ndarray | float, east_m: np.ndarray, north_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The position at a local offset in metres."""
+    east_degrees = east_m / (METERS_PER_DEGREE * np.cos(np.radians(latitude)))
+    return np.clip(latitude + north_m / METERS_PER_DEGREE, -90, 90), wrap_degrees(longitude + east_degrees)

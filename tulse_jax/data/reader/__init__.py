@@ -1,0 +1,1 @@
+"""The one reader: any supported layout in, clean points in a fixed order out."""

@@ -1,0 +1,113 @@
+"""Which column of a table holds what."""
+
+import re
+from collections.abc import Sequence
+
+from tulse_jax.data.settings import ReadSettings
+from tulse_jax.errors import InputError
+
+_LATITUDE, _LONGITUDE = "lat|latitude", "lon|lng|long|longitude"
+_START, _END = "start|started|pickup|origin|from|departure", "end|ended|stop|dropoff|destination|to|arrival"
+
+
+def _trip_time(end: str) -> str:
+    return f"(tpep|lpep|trip)?({end})(time|datetime|timestamp|date|at)"
+
+
+def _trip_position(end: str, axis: str) -> str:
+    return f"({end})(station|centroid)?({axis})"
+
+
+# For each role, patterns over names in lower case without punctuation. A later pattern counts only when
+# no earlier one matches, and two matches of one pattern are a question for the user.
+_NAMES = {
+    "user": (
+        "user|userid|uid|username|deviceid|device|personid|participantid|subjectid|pseudonym"
+        "|individuallocalidentifier",
+        "(taxi|cab|vehicle|driver|bike|object|individual)id|medallion|hacklicense|mmsi|taglocalidentifier",
+    ),
+    "trajectory": ("(trajectory|traj|track|trip|ride)(id|number)?|tid|triplegid",),
+    "time": (
+        "(utc|gmt|gps|local|checkin|base)?(time|timestamp|datetime)(utc|gmt|ms|s|us)?|utc|ts|trackedat"
+        "|epoch|unixtime|createdat|recordedat|timeofday",
+        _trip_time(_START),
+    ),
+    "date": ("(utc|gmt|local)?date(utc|gmt)?",),
+    "latitude": (f"(location|gps|venue)?({_LATITUDE})(deg|degrees)?", _trip_position(_START, _LATITUDE)),
+    "longitude": (f"(location|gps|venue)?({_LONGITUDE})(deg|degrees)?", _trip_position(_START, _LONGITUDE)),
+    "geometry": ("geom|geometry",),
+    "place": ("(place|poi|venue|location|loc|cell|grid|spot)(id|index)?",),
+    "split": ("split",),
+    "end_time": (_trip_time(_END),),
+    "end_latitude": (_trip_position(_END, _LATITUDE),),
+    "end_longitude": (_trip_position(_END, _LONGITUDE),),
+}
+_TRIP_END = ("end_time", "end_latitude", "end_longitude")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", name.casefold())
+
+
+def _named_by_flag(role: str, settings: ReadSettings) -> str | None:
+    return getattr(settings, f"{role}_column", None)
+
+
+def _matches(role: str, names: Sequence[str], settings: ReadSettings) -> list[int]:
+    if (wanted := _named_by_flag(role, settings)) is not None:
+        exact = [i for i, name in enumerate(names) if wanted and name.strip() == wanted]
+        return exact or [
+            i for i, name in enumerate(names) if wanted and name.strip().lower() == wanted.lower()
+        ]
+    taken = {_named_by_flag(other, settings) for other in _NAMES}
+    free = [(i, _plain(name)) for i, name in enumerate(names) if name.strip() not in taken]
+    by_pattern = ([i for i, name in free if re.fullmatch(pattern, name)] for pattern in _NAMES[role])
+    return next(filter(None, by_pattern), [])
+
+
+def count_roles(names: Sequence[str], settings: ReadSettings) -> int:
+    """How much a line looks like a header."""
+    return sum(bool(_matches(role, names, settings)) for role in _NAMES)
+
+
+def says_utc(name: str) -> bool:
+    return re.search("utc|gmt", name.lower()) is not None
+
+
+def listing(names: Sequence[str]) -> str:
+    return f"The columns are: {', '.join(repr(name.strip()[:40]) for name in names[:40])}."
+
+
+def find_columns(names: Sequence[str], settings: ReadSettings) -> dict[str, int]:
+    """Role to column number."""
+    found = {role: match for role in _NAMES if (match := _matches(role, names, settings))}
+    for role in _NAMES:
+        if _named_by_flag(role, settings) and role not in found:
+            raise InputError(
+                f"--{role}_column={_named_by_flag(role, settings)} is not a column. {listing(names)}"
+            )
+
+    if "time" not in found and "date" in found:
+        found["time"] = found.pop("date")
+    if "latitude" in found or "longitude" in found:
+        needed, unused = ["time", "latitude", "longitude"], ["geometry", "place"]
+    elif "geometry" in found:
+        needed, unused = ["time"], ["place"]
+    else:
+        needed, unused = ["time"] if "place" in found else ["time", "latitude"], []
+    if "end_latitude" in found or "end_longitude" in found:
+        needed += _TRIP_END
+    else:
+        unused += _TRIP_END
+    found = {role: match for role, match in found.items() if role not in unused}
+
+    for role in needed:
+        if role not in found:
+            raise InputError(
+                f"Found no {role.replace('_', ' ')} column; name it with --{role}_column. {listing(names)}"
+            )
+    for role, match in found.items():
+        if len(match) > 1:
+            choices = " and ".join(repr(names[i].strip()) for i in match)
+            raise InputError(f"{choices} could each be the {role}. Choose with --{role}_column.")
+    return {role: match[0] for role, match in found.items()}

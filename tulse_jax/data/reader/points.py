@@ -1,0 +1,238 @@
+"""Load, check, clean and sort the points of an input, within a memory limit."""
+
+import contextlib
+import errno
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tulse_jax.data.clock import DAY_US, iso
+from tulse_jax.data.grid import wrap_degrees
+from tulse_jax.data.reader import checks, columns, sources, values, zones
+from tulse_jax.data.settings import ReadSettings
+from tulse_jax.errors import InputError
+from tulse_jax.prefetch import prefetched
+
+OUTSIDE_BOX = "outside the bounding box"
+MALFORMED = "wrong number of fields"
+_BAD_TIME = "missing or unreadable time"
+_EXPECTED = (OUTSIDE_BOX, "at (0, 0)", "GPX point without a time", "in the hour that clocks repeat")
+_TIME_RANGE_US = (-70 * 365 * DAY_US, 130 * 365 * DAY_US)  # 1900 to 2100.
+
+_COUNTS = """
+SELECT fault, count(*) AS "rows", min(time_text) AS time_text, count(*) - count(label) AS unlabelled,
+    [min(longitude), min(latitude), max(longitude), max(latitude)] AS box, [min(time_us), max(time_us)] AS span,
+    avg(latitude) AS latitude,
+    -- A plain mean of longitudes on both sides of the antimeridian would lie at Greenwich.
+    if(avg(abs(longitude)) > 90, avg(longitude + if(longitude < 0, 360, 0)), avg(longitude)) AS longitude
+FROM judged GROUP BY fault ORDER BY fault
+"""
+
+# Shares of the memory limit.
+_DATABASE_SHARE = 0.3
+_PARTITION_POINTS_PER_MB = 250
+_USER_POINTS_PER_MB = 2500
+
+
+@contextlib.contextmanager
+def spilling_database(scratch: Path, memory_limit_mb: int) -> Iterator[duckdb.DuckDBPyConnection]:
+    config: dict = {
+        "memory_limit": f"{memory_limit_mb * _DATABASE_SHARE:.0f}MB",
+        "threads": max(1, min(pa.cpu_count(), memory_limit_mb // 500)),  # Each thread needs room of its own.
+        "temp_directory": str(scratch / "spill"),
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+    }
+    try:
+        with duckdb.connect(config=config) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            yield database
+    except duckdb.OutOfMemoryException as error:
+        raise InputError(
+            f"Out of room with --memory_limit_mb={memory_limit_mb}: raise it, or free disk."
+        ) from error
+    except duckdb.IOException as error:
+        raise OSError(errno.EIO, str(error).splitlines()[0]) from error
+
+
+class Points:
+    """The clean points of an input. Rows read = rows kept + rows dropped."""
+
+    def __init__(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        source: sources.Source,
+        settings: ReadSettings,
+        box_degrees: tuple[float, float, float, float] | None = None,
+        needs_user: bool = True,
+    ) -> None:
+        self._database, self._settings = database, settings
+        self.columns: dict[str, str] = {}
+        self.dropped: Counter[str] = Counter()
+        self._load(source, needs_user)
+        self.located = "place" not in self.columns
+        if box_degrees and not self.located:
+            raise InputError("The input has places, not coordinates, so it needs an empty --bounding_box=.")
+        month_first = checks.survey(database, self.columns, settings)
+        time = f"if(either_order AND {month_first}, month_first_us, time_us)"
+        sane = f"CASE WHEN {time} BETWEEN {_TIME_RANGE_US[0]} AND {_TIME_RANGE_US[1]} THEN {time} END"
+        database.execute(
+            f'CREATE VIEW dated AS SELECT rowid AS "row", * REPLACE ({sane} AS time_us) FROM raw'
+        )
+        zones.define_in_utc(database, settings.timezone)
+        self._judge(box_degrees)
+
+    @property
+    def has_trajectories(self) -> bool:
+        return "trajectory" in self.columns or "end_time" in self.columns
+
+    def _load(self, source: sources.Source, needs_user: bool) -> None:
+        database = self._database
+        database.execute(values.MACROS + values.TABLE)
+        database.execute("SET VARIABLE time_format = ?", [self._settings.time_format])
+        chunks = sources.read_chunks(source, self._settings)
+        for chunk in prefetched(values.normalised(chunk, self._settings) for chunk in chunks):
+            self.columns = self.columns or chunk.columns
+            if differing := sorted(set(chunk.columns) ^ set(self.columns)):
+                raise InputError(f"Only some of the input's files have a {differing[0]} column.")
+            if "user" not in self.columns and (needs_user or not self.has_trajectories):
+                flags = "--user_column" if needs_user else "--user_column or --trajectory_column"
+                raise InputError(
+                    f"Found no user column; name it with {flags}. {columns.listing(chunk.names)}"
+                )
+            self.dropped[MALFORMED] += chunk.malformed_rows
+            database.register("chunk", chunk.table)
+            for end in ("", "end_") if "end_time" in self.columns else ("",):
+                try:
+                    database.execute(f"INSERT INTO raw {values.select_points(chunk, self._settings, end)}")
+                except duckdb.InvalidInputException as error:
+                    raise InputError(f"Cannot read the values: {str(error).splitlines()[0]}") from error
+            database.unregister("chunk")
+
+    def _judge(self, box_degrees: tuple[float, float, float, float] | None) -> None:
+        faults = {
+            _EXPECTED[2]: "excused",
+            _EXPECTED[3]: "undecided",
+            "missing identifier": '"user" IS NULL OR trajectory IS NULL OR place IS NULL',
+            _BAD_TIME: "time_us IS NULL",
+        }
+        if self.located:
+            faults |= {
+                "missing or unreadable coordinate": "coalesce(isnan(latitude + longitude), true)",
+                "coordinate out of range": "abs(latitude) > 90 OR abs(longitude) > 180",
+                _EXPECTED[1]: "latitude = 0 AND longitude = 0",
+            }
+        if box_degrees:
+            west, south, east, north = (f"{degrees!r}::DOUBLE" for degrees in box_degrees)
+            across = "OR" if box_degrees[0] > box_degrees[2] else "AND"
+            faults[OUTSIDE_BOX] = (
+                f"NOT (latitude BETWEEN {south} AND {north} AND (longitude >= {west} {across} longitude <= {east}))"
+            )
+        cases = " ".join(f"WHEN {test} THEN {number}" for number, test in enumerate(faults.values(), 1))
+        self._database.execute(
+            f"CREATE VIEW judged AS SELECT *, CASE {cases} ELSE 0 END AS fault FROM in_utc"
+        )
+        counts = self._database.sql(_COUNTS).to_arrow_table().to_pylist()
+        by_reason = {("kept", *faults)[row["fault"]]: row for row in counts}
+        kept = by_reason.pop("kept", {"rows": 0})
+        self.dropped = +self.dropped + Counter({reason: row["rows"] for reason, row in by_reason.items()})
+        self.rows_read = self.dropped.total() + kept["rows"]
+        self._refuse_many_bad_rows(by_reason.get(_BAD_TIME, {}).get("time_text"))
+        if not kept["rows"] and OUTSIDE_BOX in by_reason:
+            around = np.add(by_reason[OUTSIDE_BOX]["box"], [-0.01, -0.01, 0.01, 0.01])
+            box = ",".join(f"{degrees:.2f}" for degrees in around)
+            raise InputError(f"No point lies in the bounding box. The data lies in --bounding_box={box}.")
+        if not kept["rows"]:
+            raise InputError(f"No row is usable: {dict(self.dropped)}.")
+        self._kept = kept
+        self.unlabelled_rows: int = kept["unlabelled"]
+
+    def describe(self) -> dict[str, Any]:
+        """What was understood, as the manifest holds it."""
+        kept = self._kept
+        return {
+            "columns": self.columns,
+            "time_span": [iso(time_us) for time_us in kept["span"]],
+            "bounding_box": kept["box"] if self.located else None,
+            "center": [round(kept["latitude"], 2), round(wrap_degrees(kept["longitude"]), 2)]
+            if self.located
+            else None,
+            "rows_read": self.rows_read,
+            "dropped": dict(self.dropped),
+        }
+
+    def _refuse_many_bad_rows(self, bad_time: str | None) -> None:
+        bad = Counter({reason: rows for reason, rows in self.dropped.items() if reason not in _EXPECTED})
+        if bad.total() <= self._settings.max_bad_share * self.rows_read:
+            return
+        [(reason, _)] = bad.most_common(1)
+        hint = f", such as {bad_time[:60]!r} (see --time_format)" if reason == _BAD_TIME and bad_time else ""
+        raise InputError(
+            f"{bad.total():,} of {self.rows_read:,} rows are bad, most often: {reason}{hint}. "
+            "Mend the file, or raise --max_bad_share to drop them."
+        )
+
+    def emptied(self) -> pa.Table:
+        """The user and trajectory of each trajectory that has no clean point left."""
+        return self._database.sql(
+            """SELECT "user", trajectory FROM judged WHERE "user" IS NOT NULL AND trajectory IS NOT NULL
+            GROUP BY ALL HAVING min(fault) > 0 ORDER BY ALL"""
+        ).to_arrow_table()
+
+    def partitions(self, by_label: bool = False) -> Iterator[pa.Table]:
+        """Whole users at a time, in an order that depends on the points alone."""
+        # Trajectory identifiers may restart in each part of a split.
+        by_label = "split" in self.columns and (by_label or self.has_trajectories)
+        # Adding zero turns -0.0 into 0.0, whose bits then compare equal.
+        position = "latitude + 0 AS latitude, longitude + 0 AS longitude" if self.located else "place"
+        keys = {
+            '"user"': "user" in self.columns,
+            "coalesce(label, 0) AS label": by_label,
+            "trajectory": self.has_trajectories,
+        }
+        varying = [key for key, present in keys.items() if present]
+        query = f"SELECT {', '.join(varying)}, time_us, {position} FROM judged WHERE fault = 0 ORDER BY ALL"
+        limit_mb = self._settings.memory_limit_mb
+        with self._database.cursor() as cursor:
+            batches = cursor.sql(query).to_arrow_reader(_PARTITION_POINTS_PER_MB * limit_mb)
+            for table in _whole_groups(batches, "user" if "user" in self.columns else "trajectory", limit_mb):
+                yield _with_absent_columns(table)
+
+
+def _whole_groups(batches: pa.RecordBatchReader, key: str, limit_mb: int) -> Iterator[pa.Table]:
+    pending = batches.schema.empty_table()
+    for batch in batches:
+        pending = pa.concat_tables([pending, pa.table(batch)])
+        last = pending[key][-1]
+        if complete := pc.index(pending[key], last).as_py():
+            yield pending[:complete]
+            pending = pending[complete:]
+        if len(pending) > _USER_POINTS_PER_MB * limit_mb:
+            raise InputError(
+                f"The {key} {last.as_py()!r} has over {_USER_POINTS_PER_MB * limit_mb:,} points, more than "
+                f"fit in --memory_limit_mb={limit_mb}. Raise it."
+            )
+    if len(pending):
+        yield pending
+
+
+def _with_absent_columns(table: pa.Table) -> pa.Table:
+    """Columns that the input lacks are left out of the sort, which they would only slow."""
+    fillers = {
+        "user": "",
+        "trajectory": "",
+        "label": np.int8(0),
+        "place": 0,
+        "latitude": np.nan,
+        "longitude": np.nan,
+    }
+    for name, filler in fillers.items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(filler, len(table)))
+    return table

@@ -1,0 +1,106 @@
+"""Points to trajectories: a pure function of one partition of users (TULSE, section 3.2)."""
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tulse_jax.data import grid, ragged
+from tulse_jax.data.clock import HOUR_US, SECOND_US
+from tulse_jax.data.settings import DataSettings
+from tulse_jax.data.trajectories import Trajectories
+
+DUPLICATE = "duplicate row"
+FEW_POINTS = "user under --min_points"
+FEW_TRAJECTORIES = "user under --min_trajectories"
+
+
+@dataclasses.dataclass(frozen=True)
+class Segmented:
+    trajectories: Trajectories
+    users: pa.Array
+    names: pa.Array
+    """The input's identifier of each trajectory, or else its number among those of its user."""
+    labels: np.ndarray
+    """The part of the split that the input gave to each trajectory."""
+    dropped: Counter[str]
+    points_per_user: np.ndarray
+    """Before any filter, as is the next."""
+    trajectories_per_user: np.ndarray
+
+
+def thin(time_us: np.ndarray, stay_starts: np.ndarray, base: float) -> np.ndarray:
+    """Equation 1: keep a stay's first point, and its k-th further one only after base**k seconds."""
+    elapsed_seconds = (time_us - ragged.first_of_run(time_us, stay_starts)) / SECOND_US
+    thresholds = base ** np.arange(1.0, np.log(elapsed_seconds.max(initial=0) + 1) / np.log(base) + 2)
+    allowed = np.searchsorted(thresholds, elapsed_seconds, side="right")
+    # The count kept so far obeys c[i] = min(c[i - 1] + 1, allowed[i]), which unrolls to a running
+    # minimum. The ramp drops far enough at each stay for the minimum to start afresh.
+    ramp = np.arange(len(time_us)) + np.cumsum(stay_starts) * (len(time_us) + 1)
+    kept_so_far = np.minimum.accumulate(allowed - ramp) + ramp
+    return stay_starts | ragged.changes(kept_so_far)
+
+
+def cut(time_us: np.ndarray, cell: np.ndarray, starts: np.ndarray, settings: DataSettings) -> np.ndarray:
+    """True where a trajectory starts, given where each user's points do."""
+    starts = starts.copy()
+    starts[1:] |= np.diff(time_us) > settings.gap_hours * HOUR_US
+    if settings.stay_hours:
+        stay_starts = starts | ragged.changes(cell)
+        stayed_us = time_us - ragged.first_of_run(time_us, stay_starts)
+        starts[1:] |= stay_starts[1:] & (stayed_us[:-1] > settings.stay_hours * HOUR_US)
+    if settings.max_hours:
+        elapsed_us = time_us - ragged.first_of_run(time_us, starts)
+        starts |= ragged.changes(np.floor(elapsed_us / (settings.max_hours * HOUR_US)))
+    return starts
+
+
+def _codes(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    encoded = pc.dictionary_encode(text.combine_chunks())
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def segment(points: pa.Table, settings: DataSettings) -> Segmented:
+    """`points` holds every clean point of some users, in the reader's order."""
+    user, users = _codes(points["user"])
+    given, given_names = _codes(points["trajectory"])
+    label, time_us, latitude, longitude, place = (
+        points[name].to_numpy() for name in ("label", "time_us", "latitude", "longitude", "place")
+    )
+    located = not np.isnan(latitude[0])
+    position = (latitude, longitude) if located else (place,)
+    points_per_user = np.bincount(user)  # The published filters count before duplicates go.
+    fresh = ragged.changes(user, label, given, time_us, *position)
+    user, label, given, time_us, latitude, longitude, place = (
+        column[fresh] for column in (user, label, given, time_us, latitude, longitude, place)
+    )
+
+    cell = grid.cell_index(latitude, longitude, settings.cell_meters) if located else place
+    starts = ragged.changes(user, label, given)
+    named = given_names[0].as_py() != ""
+    if not named:
+        starts = cut(time_us, cell, starts, settings)
+    kept = thin(time_us, starts | ragged.changes(cell), settings.thinning_base)
+    found = Trajectories(user[starts], ragged.run_lengths(starts), time_us, latitude, longitude, cell, kept)
+    trajectories_per_user = np.bincount(found.user)
+    names = given_names.take(given[starts]) if named else pa.array(ragged.positions(trajectories_per_user))
+
+    few_points = (points_per_user < settings.min_points)[found.user]
+    few_trajectories = (trajectories_per_user < settings.min_trajectories)[found.user] & ~few_points
+    rows = np.flatnonzero(~few_points & ~few_trajectories)
+    dropped = {
+        DUPLICATE: len(fresh) - len(user),
+        FEW_POINTS: int(found.lengths[few_points].sum()),
+        FEW_TRAJECTORIES: int(found.lengths[few_trajectories].sum()),
+    }
+    return Segmented(
+        found if len(rows) == len(found) else found.take(rows),
+        users,
+        names.take(rows).cast(pa.string()),
+        label[starts][rows],
+        Counter(dropped),
+        points_per_user,
+        trajectories_per_user,
+    )

@@ -1,0 +1,105 @@
+"""Settings of the reader and of preparation."""
+
+import dataclasses
+import datetime
+import zoneinfo
+
+from tulse_jax.errors import InputError
+from tulse_jax.settings import Settings, setting
+
+SPLIT_METHODS = ("balanced", "chronological", "temporal", "given")
+
+
+def _column(holds: str) -> str | None:
+    return setting(None, f"Column of {holds}, where its name is not recognised. Empty means none.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadSettings(Settings):
+    user_column: str | None = _column("users or pseudonyms")
+    trajectory_column: str | None = _column("trajectory identifiers")
+    time_column: str | None = _column("times")
+    date_column: str | None = _column("dates, if apart from the times")
+    latitude_column: str | None = _column("latitudes")
+    longitude_column: str | None = _column("longitudes")
+    place_column: str | None = _column("place identifiers, used when there are no coordinates")
+    split_column: str | None = _column("train, validation and test labels")
+    end_time_column: str | None = _column("end times, with one row per trip")
+    end_latitude_column: str | None = _column("end latitudes, with one row per trip")
+    end_longitude_column: str | None = _column("end longitudes, with one row per trip")
+    timezone: str = setting("UTC", "Zone of times that have none, and of the hour of day (Asia/Tokyo).")
+    date_order: str | None = setting(
+        None, "How to read dates such as 01/02/2020.", choices=("day_first", "month_first")
+    )
+    time_format: str | None = setting(None, "A strptime format, for times that are not recognised.")
+    max_bad_share: float = setting(
+        0.05, "Stop when more than this share of the rows is bad.", least=0, most=1, free=True
+    )
+    memory_limit_mb: int = setting(2000, "Memory for reading and preparing, in MB.", least=600, free=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            zoneinfo.ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise InputError(f"--timezone={self.timezone} is not a zone such as Europe/Paris.") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings(Settings):
+    bounding_box: str | None = setting(None, "Keep points within west,south,east,north, in degrees.")
+    cell_meters: float = setting(200.0, "Side of a grid cell, in metres.", least=1)
+    gap_hours: float = setting(6.0, "Cut a trajectory at a longer gap, in hours.", least=0.001)
+    stay_hours: float = setting(6.0, "Also cut after a longer stay in one cell; 0 for never.", least=0)
+    max_hours: float = setting(24.0, "Also cut after this many hours; 0 for never.", least=0)
+    thinning_base: float = setting(10.0, "The a of the thinning rule, equation 1.", least=1.1)
+    min_trajectories: int = setting(0, "Keep users with at least this many trajectories.", least=0)
+    min_points: int = setting(0, "Keep users with at least this many points.", least=0)
+    split: str | None = setting(
+        None,
+        "How to hold out the test set. Unset: given for train and test files, else balanced.",
+        choices=SPLIT_METHODS,
+    )
+    split_seed: int = setting(0, "Seed of the split.", least=0, most=2**31 - 1)
+    test_per_user: int = setting(12, "Test trajectories a user (balanced, chronological).", least=1)
+    split_date: str | None = setting(
+        None, "Start of the temporal test set (2020-06-30). Unset: the last fifth of the trajectories."
+    )
+    simulated: bool = setting(False, "Label the results as coming from simulated data.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.box_degrees()
+        self.split_time_us()
+
+    def box_degrees(self) -> tuple[float, float, float, float] | None:
+        """West, south, east, north. A box whose west is above its east crosses the antimeridian."""
+        if not self.bounding_box:
+            return None
+        try:
+            west, south, east, north = map(float, self.bounding_box.split(","))
+            if -90 <= south < north <= 90 and abs(west) <= 180 and abs(east) <= 180:
+                return west, south, east, north
+        except ValueError:
+            pass
+        raise InputError(f"--bounding_box={self.bounding_box} must be west,south,east,north in degrees.")
+
+    def split_time_us(self) -> int | None:
+        if self.split_date is None:
+            return None
+        if self.split != "temporal":
+            raise InputError("--split_date needs --split=temporal.")
+        try:
+            date = datetime.datetime.fromisoformat(self.split_date)
+        except ValueError:
+            raise InputError(f"--split_date={self.split_date} must be a date such as 2020-06-30.") from None
+        return round(date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp() * 1e6)
+
+
+@dataclasses.dataclass(frozen=True)
+class CitySettings(Settings):
+    users: int = setting(60, "People in the simulated city.", least=1)
+    points_per_user: int = setting(200, "Points of each simulated person.", least=1)
+    days: int = setting(365, "Days that the simulation covers.", least=1, most=20_000)
+    sampling: str = setting("checkins", "Check-ins, or a GPS point every 5 s.", choices=("checkins", "gps"))
+    city_seed: int = setting(0, "Seed of the simulated city.", least=0)

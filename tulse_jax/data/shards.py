@@ -1,0 +1,118 @@
+"""The stored form of a prepared data set. Reading it needs neither DuckDB nor the raw input."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from etils import epath
+
+from tulse_jax import storage
+from tulse_jax.data.settings import DataSettings, ReadSettings
+from tulse_jax.data.trajectories import SCHEMA, Trajectories
+from tulse_jax.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+USERS = "users.json"
+SHARD_POINTS = 2_000_000
+SHARD_TRAJECTORIES = 100_000
+ROW_GROUP_TRAJECTORIES = 4096
+_MEND = "Delete the work folder's data/manifest.json and run the command again."
+
+Host = tuple[int, int]
+"""A host's number, and how many there are."""
+ONLY_HOST = (0, 1)
+
+
+def shard_name(part: str, number: int) -> str:
+    return f"{part}-{number:05d}.parquet"
+
+
+def host_rows(rows: int, host: Host) -> slice:
+    number, hosts = host
+    return slice(rows * number // hosts, rows * (number + 1) // hosts)
+
+
+class ShardWriter:
+    """Deals trajectories round the shards of one part, so that each shard is a fair sample of it."""
+
+    def __init__(self, scratch: Path, part: str, trajectories: int, points: int) -> None:
+        count = max(math.ceil(points / SHARD_POINTS), math.ceil(trajectories / SHARD_TRAJECTORIES))
+        self.paths = [scratch / shard_name(part, number) for number in range(min(count, trajectories))]
+        self._written = 0
+        self._writers = [
+            pq.ParquetWriter(
+                path, SCHEMA, use_dictionary=["user"], write_statistics=False, write_page_checksum=True
+            )
+            for path in self.paths
+        ]
+
+    def write(self, table: pa.Table) -> None:
+        shards = len(self._writers)
+        for row in range(min(shards, len(table))):
+            rows = table.take(np.arange(row, len(table), shards))
+            self._writers[(self._written + row) % shards].write_table(rows, ROW_GROUP_TRAJECTORIES)
+        self._written += len(table)
+
+    def close(self) -> None:
+        for writer in self._writers:
+            writer.close()
+
+
+class Dataset:
+    """A `data` folder."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        if not (folder / MANIFEST).exists():
+            raise InputError(f"{folder.parent} holds no prepared data. Pass --input, or another --workdir.")
+        self.folder = folder
+        self.manifest: dict[str, Any] = storage.read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        self.read_settings = ReadSettings.pick(self.manifest["settings"])
+        self.settings = DataSettings.pick(self.manifest["settings"])
+
+    @functools.cached_property
+    def users(self) -> pa.Array:
+        """Sorted. A user's place here is their index everywhere."""
+        return pa.array(storage.read_versioned(self.folder / USERS, FORMAT_VERSION)["users"], pa.string())
+
+    def shards(self, part: str) -> range:
+        return range(self.manifest["parts"][part]["shards"])
+
+    @contextlib.contextmanager
+    def _open(self, part: str, shard: int) -> Iterator[pq.ParquetFile]:
+        path = self.folder / shard_name(part, shard)
+        with storage.damage_named(path, _MEND), path.open("rb") as stream:
+            yield pq.ParquetFile(stream, page_checksum_verification=True)
+
+    def lengths(self, part: str, shard: int) -> np.ndarray:
+        """After thinning, without reading the points."""
+        with self._open(part, shard) as file:
+            return file.read(["length"])["length"].to_numpy()
+
+    def table(self, part: str, shard: int, host: Host = ONLY_HOST) -> pa.Table:
+        """A host's rows of one shard, from the row groups that hold them."""
+        with self._open(part, shard) as file:
+            rows = host_rows(file.metadata.num_rows, host)
+            ends = np.cumsum([0, *(file.metadata.row_group(g).num_rows for g in range(file.num_row_groups))])
+            groups = np.flatnonzero((ends[1:] > rows.start) & (ends[:-1] < rows.stop))
+            if rows.start == rows.stop:
+                return SCHEMA.empty_table()
+            table = file.read_row_groups(groups.tolist(), use_threads=False)
+        return table.slice(rows.start - ends[groups[0]], rows.stop - rows.start)
+
+    def trajectories(self, part: str, shard: int, host: Host = ONLY_HOST) -> Trajectories:
+        return Trajectories.from_table(self.table(part, shard, host), self.users)
+
+    def stream(self, parts: Sequence[str]) -> Iterator[Trajectories]:
+        """Thinned, a shard at a time."""
+        return (self.trajectories(part, shard).thinned() for part in parts for shard in self.shards(part))
+
+    def load(self, parts: Sequence[str]) -> Trajectories:
+        """Thinned, all at once."""
+        return Trajectories.join(list(self.stream(parts)))

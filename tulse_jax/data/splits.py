@@ -1,0 +1,70 @@
+"""Which trajectories train, validate and test."""
+
+import dataclasses
+import enum
+
+import numpy as np
+
+from tulse_jax.data import ragged
+
+VALIDATION_PER_USER = 4
+HELD_OUT_SHARE = 0.2
+
+
+class Part(enum.IntEnum):
+    """Of two copies of one track, the one in the higher part stays."""
+
+    UNSERVED = -1  # Its user has too little data for the split.
+    SPARE = 0  # Stored, but on neither side: it would leak.
+    TRAIN = 1
+    VALIDATION = 2
+    TEST = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    method: str
+    seed: int
+    test_per_user: int
+    validation_from_us: int = 0
+    test_from_us: int = 0
+    validation_given: bool = False
+
+    def assign(
+        self, user: np.ndarray, start_us: np.ndarray, end_us: np.ndarray, label: np.ndarray
+    ) -> np.ndarray:
+        """The part of each trajectory. It needs all of a user's trajectories, and nobody else's."""
+        if self.method == "temporal":
+            return self._by_date(user, start_us, end_us)
+        age = ragged.rank_within(user, -start_us)
+        # The draw ignores names and places, so that renaming or protecting data keeps its split.
+        order = age if self.method == "chronological" else ragged.mix(self.seed, start_us, age)
+        if self.method == "given":
+            part = label.astype(np.int8)
+        else:
+            part = np.where(ragged.rank_within(user, order) < self.test_per_user, Part.TEST, Part.TRAIN)
+        training = np.flatnonzero(part == Part.TRAIN)
+        known = np.bincount(user[training], minlength=user.max(initial=0) + 1)
+        if not self.validation_given:
+            quota = np.minimum(VALIDATION_PER_USER, known // 5)[user[training]]
+            part[training[ragged.rank_within(user[training], order[training]) < quota]] = Part.VALIDATION
+        if self.method != "given":
+            part[known[user] == 0] = Part.UNSERVED
+        return part.astype(np.int8)
+
+    def _by_date(self, user: np.ndarray, start_us: np.ndarray, end_us: np.ndarray) -> np.ndarray:
+        part = np.select(
+            [start_us >= self.test_from_us, end_us >= self.test_from_us, start_us >= self.validation_from_us],
+            [Part.TEST, Part.SPARE, Part.VALIDATION],
+            Part.TRAIN,
+        ).astype(np.int8)
+        part[(part == Part.VALIDATION) & ~np.isin(user, user[part == Part.TRAIN])] = Part.TRAIN
+        part[~np.isin(user, user[part == Part.TRAIN])] = Part.UNSERVED
+        return part
+
+
+def keep_copies_on_one_side(part: np.ndarray, copies: np.ndarray, group: np.ndarray) -> None:
+    """Set aside each copy whose group has a member in a higher part."""
+    highest = np.zeros(group.max(initial=0) + 1, np.int8)
+    np.maximum.at(highest, group, part[copies])
+    part[copies[(part[copies] < highest[group]) & (part[copies] != Part.UNSERVED)]] = Part.SPARE

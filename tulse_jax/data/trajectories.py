@@ -1,0 +1,97 @@
+"""Trajectories in memory, and their form as an Arrow table with one row each."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tulse_jax.data import ragged
+
+POINT_TYPES = {
+    "time_us": pa.int64(),
+    "latitude": pa.float64(),
+    "longitude": pa.float64(),
+    "cell": pa.int64(),
+    "kept": pa.bool_(),
+}
+SCHEMA = pa.schema(
+    {"id": pa.int64(), "user": pa.string(), "trajectory": pa.string(), "length": pa.int32()}
+    | {name: pa.list_(kind) for name, kind in POINT_TYPES.items()}
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trajectories:
+    """The points of all trajectories lie end to end; `lengths` says how many each has."""
+
+    user: np.ndarray
+    """Index into a list of users, or -1 for an unknown one."""
+    lengths: np.ndarray
+    time_us: np.ndarray
+    latitude: np.ndarray
+    """NaN, like the longitude, where the input named places."""
+    longitude: np.ndarray
+    cell: np.ndarray
+    kept: np.ndarray
+    """Whether thinning keeps the point."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        return ragged.offsets_of(self.lengths)
+
+    @functools.cached_property
+    def owner(self) -> np.ndarray:
+        """For each point, the index of its trajectory."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def start_us(self) -> np.ndarray:
+        return self.time_us[self.offsets[:-1]]
+
+    @property
+    def end_us(self) -> np.ndarray:
+        return self.time_us[self.offsets[1:] - 1]
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Some trajectories, by index or by mask."""
+        lengths = self.lengths[rows]
+        return self._with_points(ragged.ranges(self.offsets[:-1][rows], lengths), self.user[rows], lengths)
+
+    def only_points(self, mask: np.ndarray) -> Self:
+        return self._with_points(mask, self.user, np.bincount(self.owner[mask], minlength=len(self)))
+
+    def thinned(self) -> Self:
+        return self if self.kept.all() else self.only_points(self.kept)
+
+    def _with_points(self, points: np.ndarray, user: np.ndarray, lengths: np.ndarray) -> Self:
+        return type(self)(user, lengths, **{name: getattr(self, name)[points] for name in POINT_TYPES})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if not parts:
+            return cls.from_table(SCHEMA.empty_table())
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in dataclasses.fields(cls)))
+
+    @classmethod
+    def from_table(cls, table: pa.Table, users: pa.Array | None = None) -> Self:
+        user = np.full(len(table), -1, np.int32)
+        if users is not None:
+            user = pc.index_in(table["user"], users).fill_null(-1).to_numpy()
+        return cls(
+            user,
+            pc.list_value_length(table["cell"]).to_numpy().astype(np.int64),
+            **{name: pc.list_flatten(table[name]).to_numpy() for name in POINT_TYPES},
+        )
+
+    def to_table(self, ids: np.ndarray, users: pa.Array, names: pa.Array) -> pa.Table:
+        offsets = pa.array(self.offsets, pa.int32())
+        length = np.bincount(self.owner[self.kept], minlength=len(self))
+        points = [pa.ListArray.from_arrays(offsets, getattr(self, name)) for name in POINT_TYPES]
+        return pa.table([ids, users.take(self.user), names, length, *points], schema=SCHEMA)

@@ -1,0 +1,1 @@
+"""Linking anonymous trajectories to their users."""

@@ -1,0 +1,87 @@
+"""What every linker is."""
+
+import abc
+import dataclasses
+import importlib
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from etils import epath
+
+from tulse_jax.data.shards import Dataset
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.errors import InputError
+from tulse_jax.linking.settings import LINKERS, LinkerSettings
+from tulse_jax.training.progress import Progress
+from tulse_jax.training.settings import TrainSettings
+
+Arrays = dict[str, np.ndarray]
+SCORES_AT_ONCE = 4_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Candidate users of some trajectories. Each row's probabilities add up to 1 at most."""
+
+    users: np.ndarray
+    """[trajectories, candidates]: a user's index, or -1 for an empty place."""
+    log_probability: np.ndarray
+    absent: np.ndarray | None = None
+    """The probability that the owner is none of the known users, from a linker that can tell."""
+
+    @classmethod
+    def of_all_users(cls, logits: np.ndarray) -> "Scores":
+        shifted = logits - logits.max(1, keepdims=True).astype(np.float64)
+        log_probability = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+        return cls(np.broadcast_to(np.arange(logits.shape[1]), logits.shape), log_probability)
+
+
+@dataclasses.dataclass
+class Linker(abc.ABC):
+    """`fit` fills `arrays`, which is all that is saved. `score` may use nothing else but the gallery."""
+
+    dataset: Dataset
+    settings: LinkerSettings
+    training: TrainSettings
+    arrays: Arrays = dataclasses.field(default_factory=dict)
+
+    has_gallery: ClassVar[bool] = False
+    """Whether it looks trajectories up, and so can take other known users with no retraining."""
+
+    def __post_init__(self) -> None:
+        self.users = len(self.dataset.users)
+
+    @property
+    def uses_dates(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def fit(self, checkpoints: epath.Path) -> Progress | None:
+        """Learn from the training part, and choose on the validation part. A network returns its history."""
+
+    def use_gallery(self, gallery: Trajectories, users: int) -> None:
+        """Take these thinned trajectories as the known ones."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def score(self, queries: Trajectories) -> Scores:
+        """Of thinned trajectories, without reading their `user`."""
+
+    def scores_per_trajectory(self) -> int:
+        return self.users
+
+    def score_in_pieces(self, queries: Trajectories) -> Iterator[tuple[np.ndarray, Scores]]:
+        """Rows and their scores, so that memory does not grow with trajectories times users."""
+        size = max(1, SCORES_AT_ONCE // self.scores_per_trajectory())
+        for first in range(0, len(queries), size):
+            rows = np.arange(first, min(first + size, len(queries)))
+            piece = queries.take(rows)
+            yield rows, self.score(dataclasses.replace(piece, user=np.full(len(rows), -1)))
+
+
+def linker_class(name: str) -> type[Linker]:
+    if name not in LINKERS:
+        raise InputError(f"--model={name} is not one of {', '.join(LINKERS)}.")
+    module, _, attribute = LINKERS[name].partition(":")
+    return getattr(importlib.import_module(module, __package__), attribute)

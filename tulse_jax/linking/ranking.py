@@ -1,0 +1,62 @@
+"""From scores to ranked users."""
+
+import numpy as np
+import pyarrow as pa
+
+from tulse_jax.data import ragged
+from tulse_jax.linking.linker import Scores
+
+UNLISTED_FLOOR = 1e-3
+"""In pooling, no one trajectory may put a user below this share of an even chance."""
+
+
+def true_rank(scores: Scores, true: np.ndarray) -> np.ndarray:
+    """From 1, and behind every equal score. Zero where the true user is no candidate."""
+    is_true = (scores.users == true[:, None]) & (scores.users >= 0)
+    own = np.where(is_true, scores.log_probability, -np.inf).max(1, keepdims=True)
+    return (~(scores.log_probability < own) & (scores.users >= 0)).sum(1) * is_true.any(1)
+
+
+def top(scores: Scores, k: int, users: pa.Array, last: np.ndarray | None = None) -> tuple[pa.Array, pa.Array]:
+    """Lists of the best users and of their probabilities. Ties go by name, but `last` loses them all."""
+    keys = [scores.users, np.where(scores.users >= 0, -scores.log_probability, np.inf)]
+    if last is not None:
+        keys.insert(1, scores.users == last[:, None])
+    wide = np.broadcast_to(np.arange(scores.users.shape[1]), scores.users.shape)
+    if scores.users.shape[1] > 8 * k:  # Sort only those that reach the k-th score.
+        reach = keys[-1] <= np.partition(keys[-1], k - 1, axis=1)[:, k - 1 : k]
+        wide = np.argsort(~reach, axis=1, kind="stable")[:, : max(k, reach.sum(1).max(initial=0))]
+    order = np.take_along_axis(wide, np.lexsort([np.take_along_axis(key, wide, 1) for key in keys])[:, :k], 1)
+    best, log_probability = (
+        np.take_along_axis(each, order, 1) for each in (scores.users, scores.log_probability)
+    )
+    listed = best >= 0
+    offsets = pa.array(ragged.offsets_of(listed.sum(1)), pa.int32())
+    return (
+        pa.ListArray.from_arrays(offsets, users.take(best[listed])),
+        pa.ListArray.from_arrays(offsets, np.exp(log_probability[listed].astype(np.float64))),
+    )
+
+
+def pooled(scores: Scores, group: np.ndarray, known_users: int) -> Scores:
+    """One row for each group 0, 1, ... of trajectories that share an owner, taken as independent evidence."""
+    listed = scores.users >= 0
+    unlisted = np.maximum(1 - (np.exp(scores.log_probability) * listed).sum(1), 0)
+    each_unlisted = unlisted / np.maximum(known_users - listed.sum(1), 1) + UNLISTED_FLOOR / known_users
+    floored = np.exp(scores.log_probability.astype(np.float64)) + UNLISTED_FLOOR / known_users
+    gain = np.log(floored / each_unlisted[:, None])
+    pairs, pair = np.unique((group[:, None] * known_users + scores.users)[listed], return_inverse=True)
+    row, user = np.divmod(pairs, known_users)
+    counts = np.bincount(row, minlength=group.max() + 1)
+    users, total = (
+        np.full((len(counts), max(1, counts.max())), -1),
+        np.full((len(counts), max(1, counts.max())), -np.inf),
+    )
+    users[row, ragged.positions(counts)], total[row, ragged.positions(counts)] = (
+        user,
+        np.bincount(pair, gain[listed]),
+    )
+    with np.errstate(divide="ignore"):  # Users who are never a candidate gain nothing, and keep their share.
+        everyone = np.logaddexp(np.logaddexp.reduce(total, axis=1), np.log(known_users - counts))
+    absent = None if scores.absent is None else np.bincount(group, scores.absent) / np.bincount(group)
+    return Scores(users, total - everyone[:, None], absent)

@@ -1,0 +1,41 @@
+"""Settings of the linkers, and the table of their names."""
+
+import dataclasses
+
+from tulse_jax.settings import Settings, setting
+
+LINKERS = {
+    "tulse": ".papers:Tulse",
+}
+"""Name to module and class. They are imported only when used."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LinkerSettings(Settings):
+    encoding: str | None = setting(
+        None,
+        "What a network sees of a point. Unset: the model's own.",
+        choices=("supervised", "access", "dayparting", "one_hot", "word2vec"),
+    )
+    encoder: str | None = setting(
+        None,
+        "A network's sequence encoder. Unset: the model's own.",
+        choices=("bilstm", "lstm", "gru", "transformer"),
+    )
+    units: int | None = setting(
+        None, "Units in each direction of the encoder. Unset: the model's own.", least=1
+    )
+    heads: int = setting(6, "Attention heads of TULSE and TULAM.", least=1)
+    dropout: float | None = setting(None, "Dropout rate. Unset: the model's own.", least=0, most=0.99)
+    batching: str = setting(
+        "by_length",
+        "shuffled is several times slower, and is there to compare with.",
+        choices=("by_length", "shuffled"),
+    )
+    dates: bool = setting(True, "Let the evidence linker use dates. Without, it sees hour and weekday only.")
+
+
+@dataclasses.dataclass(frozen=True)
+class LinkSettings(Settings):
+    top_k: int = setting(5, "Users to list for each trajectory.", least=1)
+    pool: bool = setting(False, "Give one answer for all the trajectories of each pseudonym.")

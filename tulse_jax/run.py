@@ -1,0 +1,129 @@
+"""The folder of one trained model: what it is tied to, and what it holds."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from tulse_jax import storage
+from tulse_jax.data.ensure import ensure_prepared
+from tulse_jax.data.reader.sources import Source
+from tulse_jax.data.settings import DataSettings, ReadSettings
+from tulse_jax.data.shards import Dataset
+from tulse_jax.errors import InputError
+from tulse_jax.lock import locked
+from tulse_jax.settings import Settings, refuse_changed
+from tulse_jax.training import hosts
+from tulse_jax.training.progress import Progress
+from tulse_jax.training.settings import TrainSettings
+
+FORMAT_VERSION = 1
+
+
+@contextlib.contextmanager
+def opened(
+    source: Source | None, workdir: epath.Path, reading: ReadSettings, settings: DataSettings
+) -> Iterator[Dataset]:
+    """The work folder's data. One host holds the lock and prepares it, while the others wait."""
+
+    def lock_and_prepare(stack: contextlib.ExitStack) -> None:
+        stack.enter_context(locked(workdir))
+        ensure_prepared(source, workdir, reading, settings)
+
+    with hosts.led_by_one(lock_and_prepare):
+        yield Dataset(workdir / "data")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    folder: epath.Path
+
+    @property
+    def checkpoints(self) -> epath.Path:
+        return self.folder / "checkpoints"
+
+    def description(self) -> dict[str, Any]:
+        """`model`, `settings`, and the fingerprint of the data."""
+        if not (self.folder / "run.json").exists():
+            raise InputError(
+                f"{self.folder} holds no trained model. Run launch.train with this --workdir first."
+            )
+        return storage.read_versioned(self.folder / "run.json", FORMAT_VERSION)
+
+    def begin(
+        self, model: str, dataset: Dataset, training: TrainSettings, own: Settings
+    ) -> dict[str, Any] | None:
+        """Tie the folder to these settings, or refuse. Returns the metrics if that very run has finished."""
+        settings = {"model": model} | training.binding() | own.binding()
+        data = {"fingerprint": dataset.manifest["fingerprint"], **dataset.manifest["settings"]}
+        started, finished = hosts.on_any_host(
+            *((self.folder / n).exists() for n in ("run.json", "metrics.json"))
+        )
+        if not started:
+            if finished:
+                raise InputError(
+                    f"{self.folder} holds a metrics.json that is not ours. Choose another --workdir."
+                )
+            if hosts.is_leader():
+                storage.make_private_folder(self.folder)
+                description = {"format_version": FORMAT_VERSION, "settings": settings, "data": data}
+                storage.write_json(self.folder / "run.json", description)
+            return None
+        stored = self.description()
+        # A setting that is newer than the folder stands there at its default.
+        known = TrainSettings.pick(stored["settings"]).binding() | type(own)().binding() | stored["settings"]
+        refuse_changed(known | stored["data"], settings | data, self.folder)
+        if not finished:
+            return None
+        metrics = storage.read_versioned(self.folder / "metrics.json", FORMAT_VERSION)
+        return metrics if metrics["stopping"] == _stopping(training) else None
+
+    def finish(
+        self, metrics: Mapping[str, Any], dataset: Dataset, training: TrainSettings, progress: Progress | None
+    ) -> dict[str, Any]:
+        """`metrics.json` comes last, and marks the run as finished."""
+        from tulse_jax import figures
+
+        history = progress or Progress()
+        content = {
+            "format_version": FORMAT_VERSION,
+            "simulated": dataset.settings.simulated,
+            "stopping": _stopping(training),
+            "best_epoch": history.best_epoch,
+            "epoch_seconds": history.epoch_seconds,
+            "capped": 0 < training.max_minutes * 60 <= sum(history.epoch_seconds),
+            **metrics,
+        }
+        if hosts.is_leader():
+            if progress:
+                curve = figures.learning_curve(progress, title(metrics["model"], dataset))
+                figures.save(curve, self.folder / "learning_curve.png")
+            storage.write_json(self.folder / "metrics.json", content)
+        return content
+
+    def save_arrays(self, arrays: Mapping[str, Any]) -> None:
+        """Called by the leader alone. Until `finish`, the run counts as unfinished."""
+        (self.folder / "metrics.json").unlink(missing_ok=True)
+        with storage.write_whole(self.folder / "model.npz") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+    def load_arrays(self) -> dict[str, np.ndarray]:
+        path = self.folder / "model.npz"
+        if not path.exists():
+            raise InputError(
+                f"Training in {self.folder} has not finished. Run its launch.train command again."
+            )
+        mend = "Delete metrics.json beside it, and run the launch.train command again."
+        with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
+            return dict(stored)
+
+
+def _stopping(training: TrainSettings) -> dict[str, Any]:
+    return {name: getattr(training, name) for name in ("epochs", "patience", "max_minutes")}
+
+
+def title(text: str, dataset: Dataset) -> str:
+    return f"{text} (simulated data)" if dataset.settings.simulated else text

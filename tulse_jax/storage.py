@@ -1,0 +1,101 @@
+"""Private, whole-or-absent files, on a local disk or in a bucket."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from etils import epath
+
+from tulse_jax.errors import InputError
+
+SCRATCH = ".tulse-scratch"
+
+
+def is_remote(path: os.PathLike | str) -> bool:
+    return "://" in os.fspath(path)
+
+
+def locate(path: os.PathLike | str) -> epath.Path:
+    """Absolute, as Orbax needs."""
+    return epath.Path(path if is_remote(path) else Path(path).expanduser().absolute())
+
+
+def make_private_folder(folder: epath.Path) -> None:
+    if is_remote(folder):
+        return
+    Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        Path(folder).chmod(0o700)
+
+
+@contextlib.contextmanager
+def write_whole(path: epath.Path) -> Iterator[IO[bytes]]:
+    """A file for its owner alone, which takes its name only once it is complete."""
+    folder = None if is_remote(path) else path.parent
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".partial-", delete=False) as file:
+        try:
+            yield file
+            file.flush()
+            publish(Path(file.name), path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+
+
+def publish(finished: Path, path: epath.Path) -> None:
+    """Give a finished local file its final name."""
+    if is_remote(path):
+        epath.Path(finished).copy(path, overwrite=True)  # A bucket shows an object only when it is whole.
+        return
+    with finished.open("r+b") as file:
+        os.fsync(file.fileno())
+    finished.chmod(0o600)
+    finished.replace(path)
+
+
+def write_json(path: epath.Path, content: Any) -> None:
+    with write_whole(path) as file:
+        file.write(json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def read_versioned(path: epath.Path, format_version: int) -> dict[str, Any]:
+    with damage_named(path):
+        content = json.loads(path.read_bytes())
+        found = content["format_version"]
+    if found > format_version:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads up to {format_version}. "
+            "Upgrade tulse-jax."
+        )
+    return content
+
+
+@contextlib.contextmanager
+def damage_named(path: epath.Path, mend: str = "Restore it, or use a new --workdir.") -> Iterator[None]:
+    """Around the reading of a stored file. Each library has errors of its own for a broken one."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is damaged or missing ({type(error).__name__}). {mend}") from error
+
+
+@contextlib.contextmanager
+def scratch_folder(workdir: epath.Path | None) -> Iterator[Path]:
+    """Room for spill files: inside a local work folder, or else in private temporary space."""
+    parent = None if workdir is None or is_remote(workdir) else workdir
+    with tempfile.TemporaryDirectory(dir=parent, prefix=SCRATCH) as name:
+        yield Path(name)
+
+
+def remove_leftovers(workdir: epath.Path) -> None:
+    """What a killed job left behind. Only the holder of the lock may call this."""
+    for folder in Path(workdir).glob(f"{SCRATCH}*"):
+        shutil.rmtree(folder)
+    for file in Path(workdir).glob(".partial-*"):
+        file.unlink()

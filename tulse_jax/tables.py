@@ -1,0 +1,53 @@
+"""Result tables as CSV or Parquet, by the file's ending."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from tulse_jax import storage
+from tulse_jax.errors import InputError
+
+
+def check_output(path: os.PathLike | str, *inputs: object) -> None:
+    """Before the work, not after it."""
+    target = storage.locate(path)
+    if target.suffix not in (".csv", ".parquet"):
+        raise InputError(f"The output {path} must end in .csv or .parquet.")
+    if storage.is_remote(target):
+        return
+    if not target.parent.is_dir():
+        raise InputError(f"The folder {target.parent} does not exist.")
+    for source in inputs:
+        if isinstance(source, str | os.PathLike) and Path(target).resolve().is_relative_to(
+            Path(source).resolve()
+        ):
+            raise InputError(f"The output {path} would overwrite or join the input {source}. Choose another.")
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A spreadsheet runs a cell that starts like a formula, quoted or not. A plain number is harmless."""
+    if not pa.types.is_string(column.type):
+        return column
+    escaped = pc.replace_substring_regex(column, r"^([\t\r]|\s*[=+\-@])", r"'\1")
+    return pc.if_else(pc.match_substring_regex(column, r"^-\d+$"), column, escaped)
+
+
+def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
+    """One file from one or more tables of the same schema."""
+    target, rest = storage.locate(path), iter(tables)
+    first = next(rest)
+    is_csv = target.suffix == ".csv"
+    with (
+        storage.write_whole(target) as file,
+        (pa.csv.CSVWriter if is_csv else pq.ParquetWriter)(file, first.schema) as writer,
+    ):
+        for table in itertools.chain([first], rest):
+            writer.write_table(
+                pa.table(list(map(_as_text, table.columns)), schema=first.schema) if is_csv else table
+            )

@@ -1,0 +1,71 @@
+"""Batches of sequences of like length, in a few shapes chosen to waste the least."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from tulse_jax.data import ragged
+
+MAX_SHAPES = 8  # Each costs about a second of compiling on a CPU.
+POINTS_PER_ROW = 256
+"""A batch holds at most this many points for each row of a full one, so long sequences come fewer at a time."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    rows: int
+    steps: int
+
+
+def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES) -> list[Shape]:
+    """The shapes, shortest first, that pad the fewest points. `histogram[n]` counts sequences of length n."""
+    lengths = np.flatnonzero(histogram)
+    lengths = lengths[ragged.changes(np.floor(np.log(lengths) * 25)[::-1])[::-1]]  # Candidates 4% apart.
+    below = np.concatenate([[0], np.cumsum(histogram)[lengths]])
+    members = below[None, 1:] - below[:, None]  # [first candidate, last candidate]
+    cost = np.where(members > 0, members * lengths.astype(float), np.inf)
+    best, choices = np.concatenate([[0], np.full(len(lengths), np.inf)]), []
+    for _ in range(min(most, len(lengths))):
+        total = best[:, None] + cost
+        choices.append(total.argmin(0))
+        best = np.concatenate([[0], total.min(0)])
+    shapes, last = [], len(lengths) - 1
+    for choice in reversed(choices):
+        if last >= 0:
+            steps, count = int(lengths[last]), int(members[choice[last], last])
+            room = max(1, min(batch_size, batch_size * POINTS_PER_ROW // steps))
+            shapes.append(Shape(-(-count // -(-count // room)) if count < 4 * room else room, steps))
+            last = choice[last] - 1
+    return shapes[::-1]
+
+
+def plan(
+    lengths: Sequence[np.ndarray],
+    shapes: Sequence[Shape],
+    random: np.random.Generator,
+    by_length: bool = True,
+) -> list[tuple[int, list[np.ndarray]]]:
+    """Steps that cover each host's sequences once: a shape, and the rows of each host.
+
+    Longest first, so the room that is left in a shape's last batch goes to shorter sequences.
+    """
+    classes = [np.searchsorted([shape.steps for shape in shapes], of_host) for of_host in lengths]
+    orders = [np.lexsort((random.random(len(each)), -each * by_length)) for each in classes]
+    planned, done, most_rows = [], 0, max(rows_per_host(shape, len(lengths)) for shape in shapes)
+    while done < max(map(len, orders)):
+        coming = [each[order[done : done + most_rows]] for each, order in zip(classes, orders, strict=True)]
+        shape = int(np.concatenate(coming).max())
+        rows = rows_per_host(shapes[shape], len(lengths))
+        planned.append((shape, [order[done : done + rows] for order in orders]))
+        done += rows
+    return planned
+
+
+def rows_per_host(shape: Shape, hosts: int) -> int:
+    return -(-shape.rows // hosts)
+
+
+def padded(values: np.ndarray, offsets: np.ndarray, rows: np.ndarray, steps: int) -> np.ndarray:
+    """[rows, steps, ...]. Past a sequence's end stand other values, which its length must mask."""
+    return values.take(offsets[rows, None] + np.arange(steps), axis=0, mode="clip")

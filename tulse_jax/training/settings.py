@@ -1,0 +1,40 @@
+"""Settings of the loop and of the machines."""
+
+import dataclasses
+
+from tulse_jax.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings(Settings):
+    seed: int = setting(0, "Seed of the weights, the batches and dropout.", least=0, most=2**31 - 1)
+    epochs: int | None = setting(
+        None, "Passes over the training set. Unset: the model's own.", least=1, free=True
+    )
+    batch_size: int | None = setting(
+        None, "Examples in a step, over all devices. Unset: the model's own.", least=1
+    )
+    learning_rate: float | None = setting(None, "Adam's first rate. Unset: the model's own.", least=0)
+    patience: int = setting(
+        0, "Stop after this many epochs with no better validation; 0 for never.", least=0, free=True
+    )
+    max_minutes: float = setting(
+        0.0, "Stop at the first epoch's end after this much training; 0 for never.", least=0, free=True
+    )
+    precision: str = setting(
+        "auto",
+        "Arithmetic of the networks; weights stay float32. auto: bfloat16 on TPUs and recent NVIDIA GPUs.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    checkpoint_seconds: float = setting(
+        180.0, "Save this often inside an epoch, as well as at its end.", least=0, free=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class MachineSettings(Settings):
+    multihost: bool = setting(False, "Join the other hosts of a TPU pod or a Slurm job, found automatically.")
+    coordinator: str | None = setting(None, "host:port of host 0, to join hosts by hand.")
+    hosts: int = setting(1, "Number of hosts, with --coordinator.", least=1)
+    host_index: int = setting(0, "This host's number, with --coordinator.", least=0)
+    compile_cache: bool = setting(True, "Keep compiled programs in the user's cache folder.")

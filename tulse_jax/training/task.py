@@ -1,0 +1,30 @@
+"""All that the loop knows of a model."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+Params = Any
+Batch = dict[str, np.ndarray]
+"""Arrays whose first axis is shared out among devices. Rows of zeros are padding and must cost nothing."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    init: Callable[[jax.Array], Params]
+    loss: Callable[[Params, Any, Batch], jax.Array]
+    """Of the weights, the constants and some rows. A sum over rows, so that devices' losses add up."""
+    optimizer: optax.GradientTransformation
+    shapes: Sequence[Batch]
+    """One host's batch in each shape that will occur."""
+    batches: Callable[[int], Iterator[tuple[int, Batch]]]
+    """This host's batches in an epoch, each with the index of its shape. The same at every call."""
+    steps_per_epoch: int
+    epochs: int
+    evaluate: Callable[[Params], float | None]
+    """Higher is better. None where there is no validation set, and the last epoch then counts as best."""
+    constants: Any = None
