@@ -7,7 +7,7 @@ import numpy as np
 
 from tulse_jax.data import ragged
 
-MAX_SHAPES = 8  # Each costs about a second of compiling on a CPU.
+MAX_SHAPES = 7  # Each costs about a second of compiling on a CPU.
 POINTS_PER_ROW = 256
 """A batch holds at most this many points for each row of a full one, so long sequences come fewer at a time."""
 

@@ -32,8 +32,8 @@ class Steps(NamedTuple):
 
 
 def jit(function: Callable, **options: Any) -> Any:
-    """On a CPU, LLVM's higher levels cost a quarter more compiling and gain nothing here."""
-    quick = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    """On a CPU, the default preset compiles for a quarter longer and gains nothing here."""
+    quick = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE", "xla_cpu_prefer_vector_width": 512}
     return jax.jit(function, compiler_options=quick if jax.default_backend() == "cpu" else None, **options)
 
 
