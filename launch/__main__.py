@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-COMMANDS = ("train", "prepare", "link", "detect", "compare", "export", "protect", "audit", "simulate")
+COMMANDS = ("train", "prepare", "link", "simulate")
 
 
 def main() -> None:

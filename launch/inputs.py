@@ -26,6 +26,13 @@ class Model(Settings):
     model: str = setting("tulse", "What to train.", choices=(*LINKERS,))
 
 
+@dataclasses.dataclass(frozen=True)
+class Applying(Settings):
+    workdir: str | None = setting(None, "The work folder of a trained model.")
+    input: str | None = setting(None, "Trajectories, with a trajectory column, a pseudonym, or both.")
+    output: str | None = setting(None, "The file to write: .csv or .parquet.")
+
+
 DATA_GROUPS = (Where, DataSettings, ReadSettings, CitySettings)
 MODEL_GROUPS = (Model, TrainSettings, LinkerSettings, MachineSettings)
 

@@ -1,1 +1,20 @@
-"""Measure the privacy of location data."""
+"""Measure the privacy of location data. Each function takes a path or a pandas, Polars or Arrow table."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tulse_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from tulse_jax.jobs import prepare
+    from tulse_jax.model import Model, fit, load
+
+__all__ = ["InputError", "Model", "fit", "load", "prepare"]
+_HOMES = {"Model": "model", "fit": "model", "load": "model", "prepare": "jobs"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that a command can print its help without waiting for JAX."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -45,6 +45,12 @@ class Run:
     def checkpoints(self) -> epath.Path:
         return self.folder / "checkpoints"
 
+    @property
+    def data(self) -> epath.Path:
+        """Its own, or that of the comparison that it is a part of."""
+        own, shared = self.folder / "data", self.folder.parent.parent / "data"
+        return shared if self.folder.parent.name == "runs" and not own.exists() and shared.exists() else own
+
     def description(self) -> dict[str, Any]:
         """`model`, `settings`, and the fingerprint of the data."""
         if not (self.folder / "run.json").exists():
@@ -53,12 +59,18 @@ class Run:
             )
         return storage.read_versioned(self.folder / "run.json", FORMAT_VERSION)
 
+    def settings_for(self, dataset: Dataset) -> dict[str, Any]:
+        """Those of the trained model, which must have been trained on this data."""
+        stored = self.description()
+        refuse_changed(_identity(dataset), stored["data"], dataset.folder)
+        return stored["settings"]
+
     def begin(
         self, model: str, dataset: Dataset, training: TrainSettings, own: Settings
     ) -> dict[str, Any] | None:
         """Tie the folder to these settings, or refuse. Returns the metrics if that very run has finished."""
         settings = {"model": model} | training.binding() | own.binding()
-        data = {"fingerprint": dataset.manifest["fingerprint"], **dataset.manifest["settings"]}
+        data = _identity(dataset)
         started, finished = hosts.on_any_host(
             *((self.folder / n).exists() for n in ("run.json", "metrics.json"))
         )
@@ -119,6 +131,10 @@ class Run:
         mend = "Delete metrics.json beside it, and run the launch.train command again."
         with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
             return dict(stored)
+
+
+def _identity(dataset: Dataset) -> dict[str, Any]:
+    return {"input": dataset.manifest["fingerprint"], **dataset.manifest["settings"]}
 
 
 def _stopping(training: TrainSettings) -> dict[str, Any]:

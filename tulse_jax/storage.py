@@ -87,8 +87,8 @@ def damage_named(path: epath.Path, mend: str = "Restore it, or use a new --workd
 
 @contextlib.contextmanager
 def scratch_folder(workdir: epath.Path | None) -> Iterator[Path]:
-    """Room for spill files: inside a local work folder, or else in private temporary space."""
-    parent = None if workdir is None or is_remote(workdir) else workdir
+    """Room for spill files: inside a local, writable work folder, or else in private temporary space."""
+    parent = workdir if workdir is not None and os.access(workdir, os.W_OK) else None
     with tempfile.TemporaryDirectory(dir=parent, prefix=SCRATCH) as name:
         yield Path(name)
 

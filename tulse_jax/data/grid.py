@@ -43,3 +43,10 @@ def displaced(
     """The position at a local offset in metres."""
     east_degrees = east_m / (METERS_PER_DEGREE * np.cos(np.radians(latitude)))
     return np.clip(latitude + north_m / METERS_PER_DEGREE, -90, 90), wrap_degrees(longitude + east_degrees)
+
+
+def earth_centered_meters(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """[3, ...]. Distances between these hold at the poles and across the antimeridian."""
+    north, east = np.radians(latitude), np.radians(longitude)
+    across = np.cos(north)
+    return EARTH_RADIUS_METERS * np.stack([across * np.cos(east), across * np.sin(east), np.sin(north)])

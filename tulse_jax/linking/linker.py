@@ -9,32 +9,17 @@ from typing import ClassVar
 import numpy as np
 from etils import epath
 
+from tulse_jax.data import ragged
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.errors import InputError
+from tulse_jax.linking.scores import Scores
 from tulse_jax.linking.settings import LINKERS, LinkerSettings
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
 
 Arrays = dict[str, np.ndarray]
 SCORES_AT_ONCE = 4_000_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    """Candidate users of some trajectories. Each row's probabilities add up to 1 at most."""
-
-    users: np.ndarray
-    """[trajectories, candidates]: a user's index, or -1 for an empty place."""
-    log_probability: np.ndarray
-    absent: np.ndarray | None = None
-    """The probability that the owner is none of the known users, from a linker that can tell."""
-
-    @classmethod
-    def of_all_users(cls, logits: np.ndarray) -> "Scores":
-        shifted = logits - logits.max(1, keepdims=True).astype(np.float64)
-        log_probability = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-        return cls(np.broadcast_to(np.arange(logits.shape[1]), logits.shape), log_probability)
 
 
 @dataclasses.dataclass
@@ -78,6 +63,15 @@ class Linker(abc.ABC):
             rows = np.arange(first, min(first + size, len(queries)))
             piece = queries.take(rows)
             yield rows, self.score(dataclasses.replace(piece, user=np.full(len(rows), -1)))
+
+    def score_pooled(self, queries: Trajectories) -> Iterator[tuple[np.ndarray, Scores]]:
+        """Pseudonyms and their scores. A query's `user` is its pseudonym, and they come in order."""
+        piece = (np.arange(len(queries)) * self.scores_per_trajectory()) // SCORES_AT_ONCE
+        piece = ragged.first_of_run(piece, ragged.changes(queries.user))
+        for rows in np.split(np.arange(len(queries)), np.flatnonzero(ragged.changes(piece))[1:]):
+            pseudonyms, group = np.unique(queries.user[rows], return_inverse=True)
+            scores = Scores.join([scores for _, scores in self.score_in_pieces(queries.take(rows))])
+            yield pseudonyms, scores.pooled(group, self.users)
 
 
 def linker_class(name: str) -> type[Linker]:

@@ -18,7 +18,8 @@ from tulse_jax.data.shards import Host, host_rows
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.errors import InputError
 from tulse_jax.linking import encodings, evaluation
-from tulse_jax.linking.linker import Linker, Scores
+from tulse_jax.linking.linker import Linker
+from tulse_jax.linking.scores import Scores
 from tulse_jax.training import buckets, hosts, weights
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.step import in_precision, jit

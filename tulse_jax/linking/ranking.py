@@ -4,10 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from tulse_jax.data import ragged
-from tulse_jax.linking.linker import Scores
+from tulse_jax.linking.scores import Scores
 
-UNLISTED_FLOOR = 1e-3
-"""In pooling, no one trajectory may put a user below this share of an even chance."""
 
 
 def true_rank(scores: Scores, true: np.ndarray) -> np.ndarray:
@@ -36,27 +34,3 @@ def top(scores: Scores, k: int, users: pa.Array, last: np.ndarray | None = None)
         pa.ListArray.from_arrays(offsets, users.take(best[listed])),
         pa.ListArray.from_arrays(offsets, np.exp(log_probability[listed].astype(np.float64))),
     )
-
-
-def pooled(scores: Scores, group: np.ndarray, known_users: int) -> Scores:
-    """One row for each group 0, 1, ... of trajectories that share an owner, taken as independent evidence."""
-    listed = scores.users >= 0
-    unlisted = np.maximum(1 - (np.exp(scores.log_probability) * listed).sum(1), 0)
-    each_unlisted = unlisted / np.maximum(known_users - listed.sum(1), 1) + UNLISTED_FLOOR / known_users
-    floored = np.exp(scores.log_probability.astype(np.float64)) + UNLISTED_FLOOR / known_users
-    gain = np.log(floored / each_unlisted[:, None])
-    pairs, pair = np.unique((group[:, None] * known_users + scores.users)[listed], return_inverse=True)
-    row, user = np.divmod(pairs, known_users)
-    counts = np.bincount(row, minlength=group.max() + 1)
-    users, total = (
-        np.full((len(counts), max(1, counts.max())), -1),
-        np.full((len(counts), max(1, counts.max())), -np.inf),
-    )
-    users[row, ragged.positions(counts)], total[row, ragged.positions(counts)] = (
-        user,
-        np.bincount(pair, gain[listed]),
-    )
-    with np.errstate(divide="ignore"):  # Users who are never a candidate gain nothing, and keep their share.
-        everyone = np.logaddexp(np.logaddexp.reduce(total, axis=1), np.log(known_users - counts))
-    absent = None if scores.absent is None else np.bincount(group, scores.absent) / np.bincount(group)
-    return Scores(users, total - everyone[:, None], absent)

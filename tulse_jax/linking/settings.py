@@ -6,6 +6,7 @@ from tulse_jax.settings import Settings, setting
 
 LINKERS = {
     "tulse": ".papers:Tulse",
+    "evidence": ".evidence.linker:EvidenceLinker",
 }
 """Name to module and class. They are imported only when used."""
 

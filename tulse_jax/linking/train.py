@@ -52,7 +52,7 @@ def train_linker(
 
 
 def load_linker(run: Run, dataset: Dataset) -> Linker:
-    settings = run.description()["settings"]
+    settings = run.settings_for(dataset)
     kind = linker_class(settings["model"])
     return kind(dataset, LinkerSettings.pick(settings), TrainSettings.pick(settings), run.load_arrays())
 

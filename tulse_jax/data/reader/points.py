@@ -178,10 +178,11 @@ class Points:
             "Mend the file, or raise --max_bad_share to drop them."
         )
 
-    def emptied(self) -> pa.Table:
-        """The user and trajectory of each trajectory that has no clean point left."""
+    def emptied(self, by_trajectory: bool = True) -> pa.Table:
+        """The user, and the trajectory if asked, of those that have no clean point left."""
+        keys = '"user", trajectory' if by_trajectory else '"user"'
         return self._database.sql(
-            """SELECT "user", trajectory FROM judged WHERE "user" IS NOT NULL AND trajectory IS NOT NULL
+            f"""SELECT {keys} FROM judged WHERE "user" IS NOT NULL AND trajectory IS NOT NULL
             GROUP BY ALL HAVING min(fault) > 0 ORDER BY ALL"""
         ).to_arrow_table()
 

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from helpers import CITY, TINY
+from hypothesis import settings
+
+import tulse_jax
+from tulse_jax.data.settings import CitySettings
+from tulse_jax.data.simulate import simulated_table
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """One compilation cache for all workers and their subprocesses, and not the user's own."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str(folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder)
+
+
+@pytest.fixture(scope="session")
+def city():
+    return simulated_table(CitySettings(**CITY))
+
+
+@pytest.fixture(scope="session")
+def tulse(city):
+    return tulse_jax.fit(city, "tulse", **TINY)

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pyarrow as pa
+
+import tulse_jax
+from tulse_jax import storage
+from tulse_jax.data.shards import Dataset
+
+CITY = {"users": 12, "points_per_user": 90}
+TINY = {"units": 8, "heads": 2, "epochs": 3, "batch_size": 20, "learning_rate": 0.01, "test_per_user": 5}
+PARTS = ("train", "validation", "test", "spare")
+
+
+def dataset_in(workdir):
+    return Dataset(storage.locate(workdir) / "data")
+
+
+def stored(workdir, parts=PARTS):
+    """Every stored trajectory, with the part that it is in."""
+    dataset = dataset_in(workdir)
+    tables = [(part, dataset.table(part, shard)) for part in parts for shard in dataset.shards(part)]
+    return pa.concat_tables(t.append_column("part", pa.repeat(part, len(t))) for part, t in tables).sort_by("id")
+
+
+def prepared(source, **settings):
+    """The manifest and the stored trajectories."""
+    with tempfile.TemporaryDirectory() as workdir:
+        return tulse_jax.prepare(source, workdir, **{"test_per_user": 2} | settings), stored(workdir)
+
+
+def as_points(trajectories):
+    """Stored trajectories as an input table again."""
+    row = pa.compute.list_parent_indices(trajectories["time_us"])
+    return pa.table(
+        {
+            "user": trajectories["user"].take(row),
+            "trajectory": trajectories["id"].take(row),
+            "time": pa.compute.list_flatten(trajectories["time_us"]).cast(pa.timestamp("us", "UTC")),
+            **{name: pa.compute.list_flatten(trajectories[name]) for name in ("latitude", "longitude")},
+        }
+    )
+
+
+def flags(**values):
+    return [f"--{name}={value}" for name, value in values.items()]
+
+
+def start(module, *arguments, **options):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=600)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def weights_in(workdir):
+    with np.load(f"{workdir}/model.npz") as arrays:
+        return np.concatenate([arrays[name].ravel() for name in sorted(arrays) if name.startswith("params/")])

@@ -1,0 +1,41 @@
+"""`launch.train` with small shards and short calls, so that a tiny run has many moments to be killed at.
+
+With DIE_AT=function:n:signal, the process sends itself that signal after the n-th call of that function.
+"""
+
+import itertools
+import os
+import sys
+import time
+
+from launch import train
+from tulse_jax import storage
+from tulse_jax.data import shards
+from tulse_jax.training import buckets, checkpoints, step
+
+shards.SHARD_TRAJECTORIES = 150
+shards.ROW_GROUP_TRAJECTORIES = 16
+step.MAX_STEPS_PER_CALL = 4
+buckets.choose_shapes.__defaults__ = (2,)
+
+
+def fatal(function, count, signal):
+    calls = itertools.count(1)
+
+    def call(*arguments):
+        result = function(*arguments)
+        if next(calls) == count:
+            time.sleep(float(os.environ.get("DIE_AFTER", 0)))
+            os.kill(os.getpid(), signal)
+        return result
+
+    return call
+
+
+if "DIE_AT" in os.environ:
+    moment, count, signal = os.environ["DIE_AT"].split(":")
+    owner = {"run": step.Stepper, "save": checkpoints.Checkpoints, "publish": storage}[moment]
+    setattr(owner, moment, fatal(getattr(owner, moment), int(count), int(signal)))
+if "WITHOUT" in os.environ:
+    sys.modules.update(dict.fromkeys(os.environ["WITHOUT"].split(",")))
+train.main()

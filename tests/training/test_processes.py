@@ -1,0 +1,71 @@
+"""Real processes: killed, restarted, on several devices and on several hosts."""
+
+import json
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from helpers import CITY, TINY, finish, flags, start, weights_in
+
+pytestmark = pytest.mark.xdist_group("processes")
+
+
+def job(workdir, *arguments, devices=1, **environment):
+    settings = flags(**CITY | TINY | {"dataset": "simulated", "workdir": workdir, "checkpoint_seconds": 0, "batch_size": 21})
+    environment |= {"PYTHONPATH": str(Path(__file__).parent), "JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    return start("small_job", *settings, *arguments, env=os.environ | environment)
+
+
+@pytest.fixture(scope="module")
+def left_alone(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("alone")
+    finish(job(workdir))
+    return workdir
+
+
+def test_a_run_killed_again_and_again_ends_as_one_left_alone(left_alone, tmp_path):
+    finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the shards.
+    assert "Stopped and saved" in finish(job(tmp_path, DIE_AT="run:3:15"), 143)
+    assert "Resuming after epoch 0, step 8" in finish(job(tmp_path, DIE_AT="save:4:9", DIE_AFTER="0.01"), -9)
+    finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the results.
+    finish(job(tmp_path))
+    assert np.array_equal(weights_in(tmp_path), weights_in(left_alone))
+    assert pq.read_table(tmp_path / "predictions.parquet") == pq.read_table(left_alone / "predictions.parquet")
+    assert not list(tmp_path.glob(".*scratch*"))
+
+
+def test_devices_give_the_same_updates_and_share_their_checkpoints(left_alone, tmp_path):
+    """Batches of 21 divide by neither number. The data comes as shards alone, as on a lent machine."""
+    shutil.copytree(left_alone / "data", tmp_path / "data")
+    finish(job(tmp_path, "--epochs=1", devices=8, WITHOUT="duckdb,pooch"))
+    assert "Resuming after epoch 1" in finish(job(tmp_path, devices=4))
+    np.testing.assert_allclose(weights_in(tmp_path), weights_in(left_alone), atol=2e-4)
+
+
+def pod(workdir, *arguments, second=None):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    return [
+        job(workdir, *flags(coordinator=address, hosts=2, host_index=index), *arguments, devices=2, **environment)
+        for index, environment in enumerate([{}, second or {}])
+    ]
+
+
+def test_two_hosts_survive_the_death_of_one(left_alone, tmp_path):
+    outputs = [finish(host) for host in pod(tmp_path / "whole")]
+    assert ["Results are in" in output for output in outputs] == [True, False]
+    ids = [pq.read_table(folder / "predictions.parquet")["id"] for folder in (tmp_path / "whole", left_alone)]
+    assert ids[0] == ids[1]
+    assert json.loads((tmp_path / "whole/metrics.json").read_text())["test"]["acc@1"] > 2 / 12
+
+    leader, other = pod(tmp_path / "broken", second={"DIE_AT": "run:8:9"})
+    finish(other, -9)
+    leader.kill()  # As a scheduler does with the rest of a job.
+    leader.communicate()
+    assert all("Resuming" in finish(host) for host in pod(tmp_path / "broken")[::-1])
+    assert np.array_equal(weights_in(tmp_path / "broken"), weights_in(tmp_path / "whole"))
+    assert "Resuming after epoch 3" in finish(job(tmp_path / "broken", "--epochs=4"))

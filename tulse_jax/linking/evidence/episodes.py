@@ -1,0 +1,85 @@
+"""Rehearsals of the attack inside the training set.
+
+An episode hides some trajectories and builds a gallery from the rest, so a trajectory never meets its own
+points, and training runs the very code that testing does.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from tulse_jax.data import ragged
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.linking.evidence.statistics import View
+
+WITHHELD_SHARE = 0.08
+HIDDEN_PER_USER = 10
+HORIZON_PER_USER = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    known: np.ndarray
+    """A mask over the trajectories."""
+    queries: np.ndarray
+    views: np.ndarray
+
+
+def _interleaved(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A few trajectories of each user, so that users weigh about the same."""
+    quota = np.minimum(HIDDEN_PER_USER, np.bincount(known.user) / 6)[known.user]
+    hidden = ragged.rank_within(known.user, random.random(len(known))) + random.random(len(known)) < quota
+    return ~hidden, hidden
+
+
+def _each_users_future(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.bincount(known.user)
+    cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[known.user]
+    number = ragged.rank_within(known.user, known.start_us)
+    return number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER)
+
+
+def _everyones_future(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    share = random.uniform(0.4, 0.95)
+    now, horizon = np.quantile(known.start_us, [share, min(1, 1.3 * share)])
+    later = (known.start_us > now) & (known.start_us <= horizon)
+    return known.start_us <= now, later & (random.random(len(known)) * later.sum() < HIDDEN_PER_USER * (known.user.max() + 1))
+
+
+_SAME_PERIOD = (_interleaved, View.DATED)
+_NEXT_YEAR = (_everyones_future, View.LATER)
+_UNDATED = (_interleaved, View.BLIND)
+# The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
+_LOST_SIGHT = (_each_users_future, View.DATED)
+
+
+def _kinds(split: str, dates: bool) -> list[tuple]:
+    if split == "chronological":
+        return [(_each_users_future, View.RECENT if dates else View.BLIND)]
+    if not dates:
+        return [(_everyones_future, View.BLIND), _UNDATED] if split == "temporal" else [_UNDATED]
+    if split == "temporal":
+        return [_NEXT_YEAR, _SAME_PERIOD, _NEXT_YEAR, _UNDATED, *[_NEXT_YEAR] * 4, _LOST_SIGHT, _NEXT_YEAR]
+    return [_SAME_PERIOD, _NEXT_YEAR, _SAME_PERIOD, _UNDATED, *[_SAME_PERIOD] * 4, _LOST_SIGHT, *[_SAME_PERIOD] * 3]
+
+
+def episodes(known: Trajectories, split: str, dates: bool, points: int, random: np.random.Generator) -> Iterator[Episode]:
+    """As many as it takes to ask about so many points, but at least one of each kind and 100 at most."""
+    kinds, asked = _kinds(split, dates), 0
+    sizes, users = np.minimum(known.lengths, 32), known.user.max() + 1
+    # A large gallery is slow to build and has queries to spare, so one of each kind then does for all.
+    if large := len(known.cell) > 20 * points:
+        shares = {kind: kinds.count(kind) / len(kinds) for kind in kinds}
+        kinds = list(shares)
+    for number in range(len(kinds) if large else 100):
+        kind = hide, view = kinds[number % len(kinds)]
+        stays, hidden = hide(known, random)
+        stays &= (random.random(users) > WITHHELD_SHARE)[known.user]
+        queries = random.permutation(np.flatnonzero(hidden))
+        queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
+        if len(queries) and stays.any():
+            yield Episode(stays, queries, np.full(len(queries), view))
+            asked += sizes[queries].sum()
+        if asked >= points:
+            return

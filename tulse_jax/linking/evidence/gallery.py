@@ -1,0 +1,101 @@
+"""The known trajectories as a sparse index. Nothing here is as large as users times places."""
+
+import numpy as np
+from scipy import sparse
+
+from tulse_jax.data import ragged
+from tulse_jax.linking.evidence.marks import DAY_SECONDS, HABIT_BINS, Marks
+
+TIMED_LEVELS = ("cell", "quarter")
+POSTINGS_PER_KEY = 96
+COVERING_DAYS = 30
+TIME_BITS = 34  # 1900 to 2100 in seconds, and as much again either way.
+
+
+def _closed(values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """With a last row of zeros, where a failed lookup lands."""
+    return np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)]).astype(dtype)
+
+
+def stamp(group: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """Sorts by group and then by time."""
+    return (group.astype(np.int64) << TIME_BITS) + seconds + 2 ** (TIME_BITS - 1)
+
+
+class Level:
+    """Visits to the places of one scale. An entry is a place and a user who has been there."""
+
+    def __init__(self, key: np.ndarray, user: np.ndarray, marks: Marks, points_of_user: np.ndarray, timed: bool) -> None:
+        self.users = len(points_of_user)
+        self.places, place = np.unique(key, return_inverse=True)
+        # The points come in order of user and time, which the place's number then only has to lead.
+        order = np.sort(place << 32 | np.arange(len(key))) & 0xFFFFFFFF
+        pair, seconds = (place * self.users + user)[order], marks.seconds[order]
+        starts = ragged.changes(pair)
+        first, entry = np.flatnonzero(starts), np.cumsum(starts) - 1
+        self.pairs = pair[first]
+        entry_place, entry_user = np.divmod(self.pairs, self.users)
+        visits = ragged.run_lengths(starts)
+        days = np.bincount(entry[starts | ragged.changes(seconds // DAY_SECONDS)])
+        rate = visits / points_of_user[entry_user]
+        summed_rate = np.bincount(entry_place, rate)
+        self.entries = _closed(np.stack([visits, np.log1p(days), np.sqrt(rate / summed_rate[entry_place])], 1))
+        active_users = np.count_nonzero(points_of_user)
+        self.crowd = _closed(np.stack([summed_rate / active_users, np.bincount(entry_place)], 1))
+        """Of each place: the mean user's rate of visits, and the number of visitors."""
+        if timed:
+            self.stamps = stamp(entry, seconds)
+            self.rhythm = _closed(np.add.reduceat(marks.rhythm()[order], first) / (visits[:, None] + 1), np.float16)
+
+    def find(self, key: np.ndarray, user: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The place of each key [points], and its entry with each user [points, candidates]."""
+        place = ragged.find(self.places, key)
+        return place, ragged.find(self.pairs, place[:, None] * self.users + user)
+
+    def postings(self) -> sparse.csr_array:
+        """[places + 1, users]: how strongly each place points to its most telling visitors."""
+        place, user = np.divmod(self.pairs, self.users)
+        _, log_days, root_share = self.entries[:-1].T
+        weight = np.log1p(root_share**2 * 60) * (1 + 0.3 * log_days) + 0.05
+        crowded = np.flatnonzero(self.crowd[place, 1] > POSTINGS_PER_KEY)
+        listed = np.ones(len(place), bool)
+        listed[crowded] = ragged.rank_within(place[crowded], -weight[crowded]) < POSTINGS_PER_KEY
+        return sparse.csr_array((weight[listed], (place[listed], user[listed])), (len(self.places) + 1, self.users))
+
+
+class Gallery:
+    def __init__(self, marks: Marks, user: np.ndarray, users: int) -> None:
+        """The points must be in order of user and then of time."""
+        self.users, self.marks = users, marks
+        self.points = np.bincount(user, minlength=users)
+        self.trajectories = np.bincount(user[marks.is_first], minlength=users)
+        self.offsets = ragged.offsets_of(self.points)
+        self.stamps = stamp(user, marks.seconds)
+        self.levels = {
+            name: Level(key, user, marks, self.points, name in TIMED_LEVELS) for name, key in marks.keys.items()
+        }
+        self.novelty = np.bincount(self.levels["cell"].pairs % users, minlength=users) / (self.points + 1)
+        self.habits = {name: self._habit(user, marks.habits[name], name) for name in HABIT_BINS}
+        self.days = np.unique(marks.seconds // DAY_SECONDS)
+        self.last_seconds = marks.seconds.take(self.offsets[1:] - 1, mode="clip")
+        self.end_seconds = marks.seconds.max()
+
+        self.curve, along = np.unique(marks.curve, return_inverse=True)
+        self.spots, first, visits = np.unique(user * (len(self.curve) + 1) + along, return_index=True, return_counts=True)
+        self.spot_values = np.vstack([marks.position_m[:, first], visits]).astype(np.float32)
+        self.spot_offsets = np.searchsorted(self.spots, np.arange(users + 1) * (len(self.curve) + 1))
+
+    def _habit(self, user: np.ndarray, bins: np.ndarray, name: str) -> np.ndarray:
+        """[users, bins]: the log of a user's share over the crowd's, drawn towards zero for a user with few points."""
+        width = HABIT_BINS[name]
+        counts = np.bincount(user * width + bins, minlength=self.users * width).reshape(-1, width).astype(np.float32)
+        if name == "half_hour":
+            counts = (np.roll(counts, 1, 1) + 2 * counts + np.roll(counts, -1, 1)) / 4
+        crowd = (counts.sum(0) + 1) / (counts.sum() + width)
+        return np.log((counts / crowd + 20) / (counts.sum(1, keepdims=True) + 20))
+
+    def covers(self, seconds: np.ndarray) -> np.ndarray:
+        """Whether the gallery has points not long before and not long after."""
+        day = seconds // DAY_SECONDS
+        before, here, past, after = (np.searchsorted(self.days, day + n) for n in (-COVERING_DAYS, 0, 1, COVERING_DAYS))
+        return (before < past) & (here < after) & (seconds <= self.end_seconds)

@@ -1,0 +1,80 @@
+"""What is noted of each point, the same way in a gallery and in a query."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from tulse_jax.data import clock, grid, ragged
+from tulse_jax.data.trajectories import Trajectories
+
+SPOT_METERS = 8.0
+BLOCK_METERS = {"street": 400.0, "quarter": 1600.0, "district": 6400.0, "region": 25_600.0}
+HABIT_BINS = {"half_hour": 48, "week": 7 * 8, "length": 12, "pause": 20, "stride": 16, "speed": 16}
+DAY_SECONDS = 86_400
+
+
+@dataclasses.dataclass(frozen=True)
+class Marks:
+    keys: dict[str, np.ndarray]
+    """The point's place at each scale, and the move that led to it."""
+    habits: dict[str, np.ndarray]
+    """Bins that say nothing of the place."""
+    curve: np.ndarray
+    """Position along a Z-order curve, on which neighbours are mostly near each other."""
+    position_m: np.ndarray
+    """[3, points], from the Earth's centre."""
+    seconds: np.ndarray
+    day_phase: np.ndarray
+    weekend: np.ndarray
+    is_first: np.ndarray
+    is_last: np.ndarray
+
+    def take(self, points: np.ndarray | slice) -> Self:
+        def taken(value: dict | np.ndarray) -> dict | np.ndarray:
+            return {k: v[points] for k, v in value.items()} if isinstance(value, dict) else value[..., points]
+
+        return type(self)(**{name: taken(value) for name, value in vars(self).items()})  # type: ignore[arg-type]
+
+    def rhythm(self) -> np.ndarray:
+        """[points, 7]. Dot products of its pairs of columns compare two times of day, ever more finely."""
+        waves = [wave(k * self.day_phase) for k in (1, 2, 5) for wave in (np.cos, np.sin)]
+        return np.stack([*waves, np.where(self.weekend, 1, -0.4).astype(np.float32)], -1)
+
+
+def _spread_bits(value: np.ndarray) -> np.ndarray:
+    for shift, mask in ((16, 0x0000FFFF0000FFFF), (8, 0x00FF00FF00FF00FF), (4, 0x0F0F0F0F0F0F0F0F), (2, 0x3333333333333333), (1, 0x5555555555555555)):
+        value = (value | value << shift) & mask
+    return value
+
+
+def _log_bin(value: np.ndarray, per_octave: float, habit: str) -> np.ndarray:
+    return np.minimum(np.log2(1 + value) * per_octave, HABIT_BINS[habit] - 1).astype(np.int8)
+
+
+def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
+    cell, is_first = trajectories.cell, ragged.changes(trajectories.owner)
+    keys = {"cell": cell, "move": ragged.mix(cell, np.where(is_first, -1, np.roll(cell, 1)))}
+    latitude, longitude = np.nan_to_num(trajectories.latitude), np.nan_to_num(trajectories.longitude)
+    located = not np.isnan(trajectories.latitude[:1]).any()
+    for name, meters in {"spot": SPOT_METERS, **BLOCK_METERS}.items():
+        keys[name] = grid.cell_index(latitude, longitude, meters) if located else cell
+    north, east = (((degrees + 180) * 2**15).astype(np.int64) for degrees in (latitude, longitude))
+    position_m = grid.earth_centered_meters(latitude, longitude).astype(np.float32)
+
+    seconds = trajectories.time_us // clock.SECOND_US
+    local = clock.local_us(trajectories.time_us, timezone) // clock.SECOND_US
+    weekday, of_day = (local // DAY_SECONDS + 3) % 7, local % DAY_SECONDS
+    pause = np.diff(seconds, prepend=seconds[:1]) * ~is_first
+    stride_m = np.linalg.norm(np.diff(position_m, prepend=position_m[:, :1]), axis=0) * ~is_first
+    habits = {
+        "half_hour": (of_day // 1800).astype(np.int8),
+        "week": (weekday * 8 + of_day // 10_800).astype(np.int8),
+        "length": _log_bin(trajectories.lengths - 1, 1.3, "length")[trajectories.owner],
+        "pause": _log_bin(pause, 1.3, "pause"),
+        "stride": _log_bin(stride_m / 20, 1.3, "stride"),
+        "speed": _log_bin(8 * stride_m / np.maximum(pause, 1), 1.8, "speed"),
+    }
+    day_phase = (of_day * (2 * np.pi / DAY_SECONDS)).astype(np.float32)
+    curve = _spread_bits(north) << 1 | _spread_bits(east)
+    return Marks(keys, habits, curve, position_m, seconds, day_phase, weekday >= 5, is_first, np.roll(is_first, -1))

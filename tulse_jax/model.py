@@ -1,0 +1,82 @@
+"""A trained model as a Python object. It is a view of a work folder, which holds all that it needs."""
+
+import functools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tulse_jax import jobs, storage
+from tulse_jax.data.reader.sources import Source
+from tulse_jax.data.settings import ReadSettings
+from tulse_jax.data.shards import Dataset
+from tulse_jax.errors import InputError
+from tulse_jax.linking import link
+from tulse_jax.linking.linker import Linker
+from tulse_jax.linking.settings import LinkSettings
+from tulse_jax.linking.train import load_linker
+from tulse_jax.run import FORMAT_VERSION, Run
+from tulse_jax.settings import refuse_unknown
+from tulse_jax.training import hosts
+from tulse_jax.training.settings import MachineSettings
+
+
+class Model:
+    def __init__(self, workdir: jobs.Folder) -> None:
+        self.workdir = storage.locate(workdir)
+        self._run = Run(self.workdir)
+        self.name: str = self._run.description()["settings"]["model"]
+        self._dataset = Dataset(self._run.data)
+        hosts.start(MachineSettings())
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return storage.read_versioned(self.workdir / "metrics.json", FORMAT_VERSION)
+
+    @functools.cached_property
+    def _linker(self) -> Linker:
+        return load_linker(self._run, self._dataset)
+
+    def _reading(self, settings: dict[str, Any]) -> ReadSettings:
+        """The zone is the model's, since its hours of the day are; column names belong to each file."""
+        return ReadSettings.pick({"timezone": self._dataset.read_settings.timezone} | settings)
+
+    def link_in_pieces(self, data: Source, gallery: Source | None = None, **settings: Any) -> Iterator[pa.Table]:
+        refuse_unknown(settings, ReadSettings, LinkSettings)
+        return link.link(self._linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
+
+    def link(self, data: Source, gallery: Source | None = None, **settings: Any) -> pa.Table:
+        """The likeliest users of each trajectory. The settings are the flags of `launch.link`."""
+        return pa.concat_tables(self.link_in_pieces(data, gallery, **settings))
+
+    def save(self, folder: os.PathLike | str) -> None:
+        """Copy the work folder to a new local place. The copy holds the training data, and is as sensitive."""
+        target = Path(folder).expanduser().absolute()
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise InputError(f"{folder} exists already. Save to a new folder.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with storage.scratch_folder(storage.locate(target.parent)) as scratch:
+            copy = shutil.copytree(self.workdir, scratch / "copy", ignore=shutil.ignore_patterns(".*"))
+            Path(copy).chmod(0o700)
+            Path(copy).replace(target)
+
+
+def fit(data: Source, model: str = "evidence", workdir: jobs.Folder | None = None, **settings: Any) -> Model:
+    """Train on a path or a table. Without a work folder, a private one lasts as long as the model does."""
+    if workdir is not None:
+        jobs.train(data, workdir, model, **settings)
+        return Model(workdir)
+    folder = tempfile.TemporaryDirectory(prefix="tulse-")
+    fitted = fit(data, model, folder.name, **settings)
+    weakref.finalize(fitted, folder.cleanup)
+    return fitted
+
+
+def load(workdir: jobs.Folder) -> Model:
+    """Open a work folder, or what `Model.save` wrote."""
+    return Model(workdir)
