@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-COMMANDS = ("train", "prepare", "link", "simulate")
+COMMANDS = ("train", "prepare", "link", "detect", "simulate")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from launch import command
 from tulse_jax.data.published import PUBLISHED, fetch
 from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
+from tulse_jax.dummies.settings import DETECTORS, DetectorSettings
 from tulse_jax.errors import InputError
 from tulse_jax.linking.settings import LINKERS, LinkerSettings
 from tulse_jax.settings import Settings, setting
@@ -23,7 +24,7 @@ class Where(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Model(Settings):
-    model: str = setting("tulse", "What to train.", choices=(*LINKERS,))
+    model: str = setting("tulse", "What to train.", choices=(*LINKERS, *DETECTORS))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Applying(Settings):
 
 
 DATA_GROUPS = (Where, DataSettings, ReadSettings, CitySettings)
-MODEL_GROUPS = (Model, TrainSettings, LinkerSettings, MachineSettings)
+MODEL_GROUPS = (Model, TrainSettings, LinkerSettings, DetectorSettings, MachineSettings)
 
 
 def source_and_workdir(values: command.Values) -> tuple[Any, str]:

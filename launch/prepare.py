@@ -12,7 +12,7 @@ def job(values: command.Values) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, inputs.DATA_GROUPS, arguments, tolerated=inputs.MODEL_GROUPS)
+    command.run(job, __doc__, (*inputs.DATA_GROUPS, inputs.Model), arguments, tolerated=inputs.MODEL_GROUPS)
 
 
 if __name__ == "__main__":

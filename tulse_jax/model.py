@@ -12,9 +12,14 @@ from typing import Any
 import pyarrow as pa
 
 from tulse_jax import jobs, storage
+from tulse_jax.data.load import loaded
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
+from tulse_jax.dummies import detect
+from tulse_jax.dummies.detector import Detector
+from tulse_jax.dummies.settings import DETECTORS, DetectSettings
+from tulse_jax.dummies.train import load_detector
 from tulse_jax.errors import InputError
 from tulse_jax.linking import link
 from tulse_jax.linking.linker import Linker
@@ -40,19 +45,46 @@ class Model:
 
     @functools.cached_property
     def _linker(self) -> Linker:
+        if self.name in DETECTORS:
+            raise InputError(
+                f"{self.workdir} holds {self.name}, which detects dummies. Linking needs a linker."
+            )
         return load_linker(self._run, self._dataset)
+
+    @functools.cached_property
+    def _detector(self) -> Detector:
+        if self.name not in DETECTORS:
+            raise InputError(
+                f"{self.workdir} holds {self.name}, a linker. Train --model=dummy_detector to detect."
+            )
+        return load_detector(self._run, self._dataset)
 
     def _reading(self, settings: dict[str, Any]) -> ReadSettings:
         """The zone is the model's, since its hours of the day are; column names belong to each file."""
         return ReadSettings.pick({"timezone": self._dataset.read_settings.timezone} | settings)
 
-    def link_in_pieces(self, data: Source, gallery: Source | None = None, **settings: Any) -> Iterator[pa.Table]:
+    def link_in_pieces(
+        self, data: Source, gallery: Source | None = None, **settings: Any
+    ) -> Iterator[pa.Table]:
         refuse_unknown(settings, ReadSettings, LinkSettings)
         return link.link(self._linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
 
     def link(self, data: Source, gallery: Source | None = None, **settings: Any) -> pa.Table:
         """The likeliest users of each trajectory. The settings are the flags of `launch.link`."""
         return pa.concat_tables(self.link_in_pieces(data, gallery, **settings))
+
+    def detect_in_pieces(self, data: Source, **settings: Any) -> Iterator[pa.Table]:
+        refuse_unknown(settings, ReadSettings, DetectSettings)
+        detector = self._detector
+        wanted = DetectSettings.pick({"max_gap_seconds": detector.settings.max_gap_seconds} | settings)
+        with loaded(
+            data, self._reading(settings), self._dataset.settings, self.workdir, needs_user=False
+        ) as source:
+            yield from detect.detect(detector, source, wanted)
+
+    def detect(self, data: Source, **settings: Any) -> pa.Table:
+        """A verdict for each trajectory. The settings are the flags of `launch.detect`."""
+        return pa.concat_tables(self.detect_in_pieces(data, **settings))
 
     def save(self, folder: os.PathLike | str) -> None:
         """Copy the work folder to a new local place. The copy holds the training data, and is as sensitive."""

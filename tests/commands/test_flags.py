@@ -26,7 +26,11 @@ def test_a_flagfile_as_people_save_it(tmp_path):
     (tmp_path / "inner.flags").write_text("--seed=3\n")
     text = '--input="my data.csv"  # A comment.\r\n\r\n--flagfile=inner.flags\r\n--nodates\r\n'
     (tmp_path / "outer.flags").write_text(text, "utf-8-sig")
-    assert command.parse(["--flagfile", f"{tmp_path}/outer.flags"], GROUPS) == {"input": "my data.csv", "seed": 3, "dates": False}
+    assert command.parse(["--flagfile", f"{tmp_path}/outer.flags"], GROUPS) == {
+        "input": "my data.csv",
+        "seed": 3,
+        "dates": False,
+    }
 
 
 @pytest.mark.parametrize(
@@ -73,8 +77,18 @@ def test_reading_flags_imports_nothing_heavy():
 
 def test_simulate_prepare_and_link_as_commands(tulse, tmp_path):
     simulate.main(flags(output=tmp_path / "city.csv", users=3, points_per_user=80))
-    assert "Rows: 240 read" in finish(start("launch", "prepare", *flags(input=tmp_path / "city.csv", workdir=tmp_path / "w")))
-    link.main(flags(workdir=tulse.workdir, input=tmp_path / "city.csv", output=tmp_path / "links.csv", top_k=2, pool=True))
+    assert "Rows: 240 read" in finish(
+        start("launch", "prepare", *flags(input=tmp_path / "city.csv", workdir=tmp_path / "w"))
+    )
+    link.main(
+        flags(
+            workdir=tulse.workdir,
+            input=tmp_path / "city.csv",
+            output=tmp_path / "links.csv",
+            top_k=2,
+            pool=True,
+        )
+    )
     links = pa.csv.read_csv(tmp_path / "links.csv")
     assert links.column_names[:4] == ["pseudonym", "rank", "user", "probability"]
     assert links["rank"].to_pylist() == [1, 2] * 3
@@ -82,4 +96,11 @@ def test_simulate_prepare_and_link_as_commands(tulse, tmp_path):
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     tables.write_tables([pa.table({"user": ["=1+1", "@a", " +b", "-c", "-7", "007"]})], tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text().split("\n")[1:-1] == ['"\'=1+1"', '"\'@a"', '"\' +b"', '"\'-c"', '"-7"', '"007"']
+    assert (tmp_path / "out.csv").read_text().split("\n")[1:-1] == [
+        '"\'=1+1"',
+        '"\'@a"',
+        '"\' +b"',
+        '"\'-c"',
+        '"-7"',
+        '"007"',
+    ]

@@ -33,7 +33,9 @@ def the_papers_equations(params, points):
         *inputs, bias = weights["encoder"][f"{direction}_input"]
         h = c = np.zeros(4)
         for v in points:
-            i, f, g, o = np.split(v @ np.array(inputs) + h @ weights["encoder"][f"{direction}_kernel"] + bias, 4)
+            i, f, g, o = np.split(
+                v @ np.array(inputs) + h @ weights["encoder"][f"{direction}_kernel"] + bias, 4
+            )
             c = expit(f) * c + expit(i) * np.tanh(g)
             h = expit(o) * np.tanh(c)
             yield h
@@ -41,7 +43,8 @@ def the_papers_equations(params, points):
     forward, backward = list(lstm("forward", points)), list(lstm("backward", points[::-1]))
     outputs = np.hstack([forward, backward[::-1]])
     contexts = [
-        np.concatenate([softmax((outputs * w) @ h) @ (outputs * w) for w in weights["pooling"]["scales"]]) for h in outputs
+        np.concatenate([softmax((outputs * w) @ h) @ (outputs * w) for w in weights["pooling"]["scales"]])
+        for h in outputs
     ]
     semantic = np.concatenate([np.mean(contexts, 0), forward[-1], backward[-1]])
     hidden, last = weights["classifier"]["hidden"], weights["classifier"]["logits"]
@@ -50,7 +53,9 @@ def the_papers_equations(params, points):
 
 def expected_logits(params, batch):
     rows = zip(batch["tokens"][..., 0], batch["length"], strict=True)
-    return np.array([the_papers_equations(params, TABLE[tokens[:length]].astype(float)) for tokens, length in rows])
+    return np.array(
+        [the_papers_equations(params, TABLE[tokens[:length]].astype(float)) for tokens, length in rows]
+    )
 
 
 @pytest.fixture(params=["one step", "padded", "in blocks"])
@@ -73,7 +78,10 @@ def test_gradients_match_finite_differences(params, batch):
     for number, gradient in enumerate(jax.tree.leaves(gradients)):
         direction = RANDOM.normal(size=gradient.shape)
         ends = [
-            expected_logits(tree.unflatten([leaf + (n == number and step * direction) for n, leaf in enumerate(leaves)]), batch)
+            expected_logits(
+                tree.unflatten([leaf + (n == number and step * direction) for n, leaf in enumerate(leaves)]),
+                batch,
+            )
             for step in (1e-6, -1e-6)
         ]
         slope = ((ends[0] - ends[1]) * mixture).sum() / 2e-6

@@ -7,13 +7,16 @@ from sklearn import metrics as sklearn
 
 from tulse_jax.linking import metrics, ranking
 from tulse_jax.linking.scores import Scores
+from tulse_jax.rates import auroc
 
 
 def summary_of(logits, true):
     scores, users = Scores.of_all_users(logits), pa.array([f"u{n:03d}" for n in range(logits.shape[1])])
     ranked, probabilities = ranking.top(scores, 10, users, last=true)
     columns = {"user": users.take(true), "seen": true > 0, "rank": ranking.true_rank(scores, true)}
-    return metrics.summarise(pa.table(columns | {"ranked_users": ranked, "probabilities": probabilities}), len(users))
+    return metrics.summarise(
+        pa.table(columns | {"ranked_users": ranked, "probabilities": probabilities}), len(users)
+    )
 
 
 @given(st.integers(0, 1000), st.sampled_from([12, 100]))
@@ -24,13 +27,17 @@ def test_the_metrics_match_scikit_learn(seed, users):
     found, predicted = summary_of(logits, true), logits.argmax(1)
     for k in (1, 3, 5, 10):
         assert found[f"acc@{k}"] == pytest.approx(sklearn.top_k_accuracy_score(true, logits, k=k))
-    precision, recall, f1, _ = sklearn.precision_recall_fscore_support(true, predicted, average="macro", zero_division=0)
+    precision, recall, f1, _ = sklearn.precision_recall_fscore_support(
+        true, predicted, average="macro", zero_division=0
+    )
     assert found["macro_f1"] == pytest.approx(2 * precision * recall / (precision + recall))
     assert found["mean_f1"] == pytest.approx(f1)
     assert found["acc@1_seen"] == pytest.approx((predicted == true)[true > 0].mean())
     assert found["acc@1_interval"][0] < found["acc@1"] < found["acc@1_interval"][1]
     rounded = logits[:, 0].round()
-    assert metrics.auroc(rounded[true < 5], rounded[true >= 5]) == pytest.approx(sklearn.roc_auc_score(true < 5, rounded))
+    assert auroc(rounded[true < 5], rounded[true >= 5]) == pytest.approx(
+        sklearn.roc_auc_score(true < 5, rounded)
+    )
 
 
 def test_a_worked_example_of_hpl():

@@ -26,12 +26,17 @@ def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, 
         batches = list(task.batches(1))
         shapes.append([shape for shape, _ in batches])
         for _, batch in batches:
-            seen.update((u, *t[:n, 0]) for u, t, n in zip(batch["user"], batch["tokens"], batch["length"], strict=True))
+            seen.update(
+                (u, *t[:n, 0])
+                for u, t, n in zip(batch["user"], batch["tokens"], batch["length"], strict=True)
+            )
     assert shapes[0] == shapes[1] == shapes[2]
     assert len(shapes[0]) == task.steps_per_epoch
     train = dataset.load(["train"])
     tokens = linker.tokens(train)[:, 0]
-    assert seen == Counter((u, *tokens[a:b]) for u, a, b in zip(train.user, train.offsets, train.offsets[1:], strict=False))
+    assert seen == Counter(
+        (u, *tokens[a:b]) for u, a, b in zip(train.user, train.offsets, train.offsets[1:], strict=False)
+    )
 
 
 @pytest.fixture
@@ -41,9 +46,13 @@ def bucket(tmp_path, monkeypatch):
     (tmp_path / "bucket/work/data").mkdir(parents=True)
 
     def locally(original, *arguments, **options):
-        return original(*(a.replace("gs://", f"{tmp_path}/") if isinstance(a, str) else a for a in arguments), **options)
+        return original(
+            *(a.replace("gs://", f"{tmp_path}/") if isinstance(a, str) else a for a in arguments), **options
+        )
 
-    with testing.mock_epath(**dict.fromkeys(("open", "copy", "exists", "isdir", "remove", "listdir"), locally)):
+    with testing.mock_epath(
+        **dict.fromkeys(("open", "copy", "exists", "isdir", "remove", "listdir"), locally)
+    ):
         yield storage.locate("gs://bucket/work")
 
 

@@ -50,3 +50,13 @@ def earth_centered_meters(latitude: np.ndarray, longitude: np.ndarray) -> np.nda
     north, east = np.radians(latitude), np.radians(longitude)
     across = np.cos(north)
     return EARTH_RADIUS_METERS * np.stack([across * np.cos(east), across * np.sin(east), np.sin(north)])
+
+
+def local_meters(degrees: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """[..., (east, north)] from [..., (latitude, longitude)]. `at_meters` undoes it."""
+    east = wrap_degrees(degrees[..., 1] - origin[..., 1]) * np.cos(np.radians(origin[..., 0]))
+    return np.stack([east, degrees[..., 0] - origin[..., 0]], -1) * METERS_PER_DEGREE
+
+
+def at_meters(meters: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    return np.stack(displaced(origin[..., 0], origin[..., 1], meters[..., 0], meters[..., 1]), -1)

@@ -47,7 +47,17 @@ class Loaded:
 
 @contextlib.contextmanager
 def loaded(
-    source: Source, reading: ReadSettings, settings: DataSettings, scratch_in: epath.Path | None, needs_user: bool, boxed: bool = False
+    source: Source,
+    reading: ReadSettings,
+    settings: DataSettings,
+    scratch_in: epath.Path | None,
+    needs_user: bool,
+    boxed: bool = False,
 ) -> Iterator[Loaded]:
-    with storage.scratch_folder(scratch_in) as scratch, spilling_database(scratch, reading.memory_limit_mb) as database:
-        yield Loaded(Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user), settings)
+    with (
+        storage.scratch_folder(scratch_in) as scratch,
+        spilling_database(scratch, reading.memory_limit_mb) as database,
+    ):
+        yield Loaded(
+            Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user), settings
+        )

@@ -20,7 +20,7 @@ from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.points import Points, spilling_database
 from tulse_jax.data.segment import segment
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.data.splits import HELD_OUT_SHARE, Part, Split, keep_copies_on_one_side
+from tulse_jax.data.splits import HELD_OUT_SHARE, Part, Split, keep_copies_on_one_side, keep_one_copy
 from tulse_jax.data.trajectories import SCHEMA
 from tulse_jax.errors import InputError
 
@@ -66,7 +66,7 @@ def write_shards(
 
         split = _split(method, staged, settings)
         part = _assign(split, staged)
-        keep_copies_on_one_side(part, copies, group)
+        (keep_one_copy if method == "by_user" else keep_copies_on_one_side)(part, copies, group)
         users, parts, unserved_points = _write(staged, part, scratch)
         _refuse_useless(len(users), parts, staged, split, settings)
 
@@ -127,7 +127,7 @@ def _stage(
         finder.add(dataclasses.replace(trajectories, user=owner), staged.trajectories, staged.users)
         table = trajectories.to_table(staged.trajectories + np.arange(len(owner)), found.users, found.names)
         for name, column in {
-            "owner": owner,
+            "owner": owner + staged.users,
             "start_us": trajectories.start_us,
             "end_us": trajectories.end_us,
             "label": found.labels,
@@ -212,7 +212,7 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
 
 
 def _too_few_users(staged: _Staged, settings: DataSettings) -> InputError:
-    split_needs = 1 if settings.split in ("temporal", "given") else settings.test_per_user + 1
+    split_needs = 1 if settings.split in ("temporal", "given", "by_user") else settings.test_per_user + 1
     points, trajectories = np.concatenate(staged.user_sizes, axis=1)
     if len(points) < 2:
         return InputError("The input has one user, and linking needs two or more. Is the user column right?")

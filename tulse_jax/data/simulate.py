@@ -1,6 +1,5 @@
 """A simulated city: homes, workplaces, shared popular places, exploration and return, a daily rhythm."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np

@@ -36,6 +36,13 @@ class Split:
         """The part of each trajectory. It needs all of a user's trajectories, and nobody else's."""
         if self.method == "temporal":
             return self._by_date(user, start_us, end_us)
+        if self.method == "by_user":
+            # Steps of the golden ratio give each part its share, however few the users.
+            draw = (user * 0.6180339887498949 + ragged.mix(self.seed) / 2**63) % 1
+            parts = [Part.TEST, Part.VALIDATION]
+            return np.select([draw < HELD_OUT_SHARE, draw < 2 * HELD_OUT_SHARE], parts, Part.TRAIN).astype(
+                np.int8
+            )
         age = ragged.rank_within(user, -start_us)
         # The draw ignores names and places, so that renaming or protecting data keeps its split.
         order = age if self.method == "chronological" else ragged.mix(self.seed, start_us, age)
@@ -61,6 +68,11 @@ class Split:
         part[(part == Part.VALIDATION) & ~np.isin(user, user[part == Part.TRAIN])] = Part.TRAIN
         part[~np.isin(user, user[part == Part.TRAIN])] = Part.UNSERVED
         return part
+
+
+def keep_one_copy(part: np.ndarray, copies: np.ndarray, group: np.ndarray) -> None:
+    """For a detector, whose map of the crowd would otherwise meet a user's own track under another name."""
+    part[copies[ragged.rank_within(group, -part[copies]) > 0]] = Part.SPARE
 
 
 def keep_copies_on_one_side(part: np.ndarray, copies: np.ndarray, group: np.ndarray) -> None:

@@ -58,13 +58,6 @@ def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, correct - confidence)).sum() / len(bins))
 
 
-def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """The chance that a positive scores above a negative, with ties counting half."""
-    ordered = np.sort(negatives)
-    below = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
-    return float(below.mean() / 2 / len(negatives))
-
-
 def per_user(predictions: pa.Table) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """The tested users in order, their top-1 hits, and their tested trajectories."""
     hit = pc.equal(predictions["rank"], 1).fill_null(False)

@@ -114,9 +114,8 @@ class NetworkLinker(Linker):
                 _refuse_long(lengths := self.dataset.lengths(part, shard))
                 histogram += np.bincount(lengths, minlength=len(histogram)) * (part == "train")
         self.arrays |= encodings.fit_encoding(self.recipe.encoding, self.dataset, self.training.seed)
-        shapes = buckets.choose_shapes(histogram, self.recipe.batch_size)
-        if self.settings.batching == "shuffled":
-            shapes = [buckets.Shape(self.recipe.batch_size, shape.steps) for shape in shapes]
+        choose = buckets.choose_shapes if self.settings.batching == "by_length" else buckets.shuffled_shapes
+        shapes = choose(histogram, self.recipe.batch_size)
         self.arrays["steps"] = np.array([shape.steps for shape in shapes])
         host, shards = hosts.this_host(), self.dataset.shards("train")
 

@@ -7,7 +7,6 @@ from tulse_jax.data import ragged
 from tulse_jax.linking.scores import Scores
 
 
-
 def true_rank(scores: Scores, true: np.ndarray) -> np.ndarray:
     """From 1, and behind every equal score. Zero where the true user is no candidate."""
     is_true = (scores.users == true[:, None]) & (scores.users >= 0)

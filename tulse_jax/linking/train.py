@@ -16,7 +16,7 @@ from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings
 
 
-def train_linker(
+def train(
     model: str, dataset: Dataset, run: Run, training: TrainSettings, settings: LinkerSettings
 ) -> dict[str, Any]:
     linker = linker_class(model)(dataset, settings, training)

@@ -40,6 +40,13 @@ def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES
     return shapes[::-1]
 
 
+def shuffled_shapes(histogram: np.ndarray, batch_size: int) -> list[Shape]:
+    """A shuffled batch is as long as the longest of its sequences."""
+    longest = np.diff((np.cumsum(histogram) / histogram.sum()) ** batch_size, prepend=0)
+    counts = np.ceil(longest * 1e6).astype(np.int64)
+    return [Shape(batch_size, shape.steps) for shape in choose_shapes(counts, batch_size)]
+
+
 def plan(
     lengths: Sequence[np.ndarray],
     shapes: Sequence[Shape],

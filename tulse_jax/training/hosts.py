@@ -1,6 +1,7 @@
 """Devices and hosts: starting them, and the little that hosts say to each other."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 
 import jax
@@ -15,6 +16,7 @@ from tulse_jax.errors import InputError
 from tulse_jax.training.settings import MachineSettings
 
 WAIT_MILLISECONDS = 24 * 3600 * 1000
+_MEETINGS = itertools.count()
 
 
 def start(settings: MachineSettings) -> None:
@@ -86,6 +88,7 @@ def led_by_one(enter: Callable[[contextlib.ExitStack], object]) -> Iterator[None
             return
         # A collective would time out while data is prepared; the coordinator's store waits.
         store = jax._src.distributed.global_state.client  # type: ignore[attr-defined]
+        key = f"tulse/refusal/{next(_MEETINGS)}"
         if is_leader():
             refusal = "The leading host failed; see its output."
             try:
@@ -94,7 +97,7 @@ def led_by_one(enter: Callable[[contextlib.ExitStack], object]) -> Iterator[None
             except InputError as error:
                 refusal = str(error)
             finally:
-                store.key_value_set("tulse/refusal", refusal)
-        if refusal := store.blocking_key_value_get("tulse/refusal", WAIT_MILLISECONDS):
+                store.key_value_set(key, refusal)
+        if refusal := store.blocking_key_value_get(key, WAIT_MILLISECONDS):
             raise InputError(refusal)
         yield

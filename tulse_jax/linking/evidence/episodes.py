@@ -11,11 +11,14 @@ import numpy as np
 
 from tulse_jax.data import ragged
 from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.linking.evidence.packs import PACK_POINTS
 from tulse_jax.linking.evidence.statistics import View
 
 WITHHELD_SHARE = 0.08
 HIDDEN_PER_USER = 10
 HORIZON_PER_USER = 12
+MOST_REPEATS = 4
+"""Asked about more often, the trajectories of a small data set are learned by heart."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Episode:
     known: np.ndarray
     """A mask over the trajectories."""
     queries: np.ndarray
-    views: np.ndarray
+    view: View
 
 
 def _interleaved(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -33,9 +36,16 @@ def _interleaved(known: Trajectories, random: np.random.Generator) -> tuple[np.n
     return ~hidden, hidden
 
 
+def _at_random(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    hidden = random.random(len(known)) < 1 / 7
+    return ~hidden, hidden
+
+
 def _each_users_future(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     counts = np.bincount(known.user)
-    cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[known.user]
+    cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[
+        known.user
+    ]
     number = ragged.rank_within(known.user, known.start_us)
     return number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER)
 
@@ -44,30 +54,37 @@ def _everyones_future(known: Trajectories, random: np.random.Generator) -> tuple
     share = random.uniform(0.4, 0.95)
     now, horizon = np.quantile(known.start_us, [share, min(1, 1.3 * share)])
     later = (known.start_us > now) & (known.start_us <= horizon)
-    return known.start_us <= now, later & (random.random(len(known)) * later.sum() < HIDDEN_PER_USER * (known.user.max() + 1))
-
-
-_SAME_PERIOD = (_interleaved, View.DATED)
-_NEXT_YEAR = (_everyones_future, View.LATER)
-_UNDATED = (_interleaved, View.BLIND)
-# The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
-_LOST_SIGHT = (_each_users_future, View.DATED)
+    return known.start_us <= now, later & (
+        random.random(len(known)) * later.sum() < HIDDEN_PER_USER * (known.user.max() + 1)
+    )
 
 
 def _kinds(split: str, dates: bool) -> list[tuple]:
+    """Mostly the split's own situation, and some of each that the model may be pointed at later."""
     if split == "chronological":
         return [(_each_users_future, View.RECENT if dates else View.BLIND)]
+    among = _interleaved if split == "balanced" else _at_random
+    same_period, next_year, undated = (
+        (among, View.DATED),
+        (_everyones_future, View.LATER),
+        (among, View.BLIND),
+    )
+    # The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
+    lost_sight = (_each_users_future, View.DATED)
     if not dates:
-        return [(_everyones_future, View.BLIND), _UNDATED] if split == "temporal" else [_UNDATED]
+        return [(_everyones_future, View.BLIND), undated] if split == "temporal" else [undated]
     if split == "temporal":
-        return [_NEXT_YEAR, _SAME_PERIOD, _NEXT_YEAR, _UNDATED, *[_NEXT_YEAR] * 4, _LOST_SIGHT, _NEXT_YEAR]
-    return [_SAME_PERIOD, _NEXT_YEAR, _SAME_PERIOD, _UNDATED, *[_SAME_PERIOD] * 4, _LOST_SIGHT, *[_SAME_PERIOD] * 3]
+        return [next_year, same_period, next_year, undated, *[next_year] * 4, lost_sight, next_year]
+    return [same_period, next_year, same_period, undated, *[same_period] * 4, lost_sight, *[same_period] * 3]
 
 
-def episodes(known: Trajectories, split: str, dates: bool, points: int, random: np.random.Generator) -> Iterator[Episode]:
+def episodes(
+    known: Trajectories, split: str, dates: bool, points: int, random: np.random.Generator
+) -> Iterator[Episode]:
     """As many as it takes to ask about so many points, but at least one of each kind and 100 at most."""
     kinds, asked = _kinds(split, dates), 0
-    sizes, users = np.minimum(known.lengths, 32), known.user.max() + 1
+    sizes, users = np.minimum(known.lengths, PACK_POINTS), known.user.max() + 1
+    points = min(points, MOST_REPEATS * sizes.sum())
     # A large gallery is slow to build and has queries to spare, so one of each kind then does for all.
     if large := len(known.cell) > 20 * points:
         shares = {kind: kinds.count(kind) / len(kinds) for kind in kinds}
@@ -77,9 +94,11 @@ def episodes(known: Trajectories, split: str, dates: bool, points: int, random: 
         stays, hidden = hide(known, random)
         stays &= (random.random(users) > WITHHELD_SHARE)[known.user]
         queries = random.permutation(np.flatnonzero(hidden))
-        queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
+        queries = queries[
+            np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))
+        ]
         if len(queries) and stays.any():
-            yield Episode(stays, queries, np.full(len(queries), view))
+            yield Episode(stays, queries, view)
             asked += sizes[queries].sum()
         if asked >= points:
             return

@@ -25,8 +25,8 @@ class Marks:
     position_m: np.ndarray
     """[3, points], from the Earth's centre."""
     seconds: np.ndarray
-    day_phase: np.ndarray
-    weekend: np.ndarray
+    week_seconds: np.ndarray
+    """Since Monday's local midnight."""
     is_first: np.ndarray
     is_last: np.ndarray
 
@@ -38,12 +38,21 @@ class Marks:
 
     def rhythm(self) -> np.ndarray:
         """[points, 7]. Dot products of its pairs of columns compare two times of day, ever more finely."""
-        waves = [wave(k * self.day_phase) for k in (1, 2, 5) for wave in (np.cos, np.sin)]
-        return np.stack([*waves, np.where(self.weekend, 1, -0.4).astype(np.float32)], -1)
+        phase = (self.week_seconds * (2 * np.pi / DAY_SECONDS)).astype(np.float32)
+        waves = [wave(k * phase) for k in (1, 2, 5) for wave in (np.cos, np.sin)]
+        return np.stack(
+            [*waves, np.where(self.week_seconds >= 5 * DAY_SECONDS, 1, -0.4).astype(np.float32)], -1
+        )
 
 
 def _spread_bits(value: np.ndarray) -> np.ndarray:
-    for shift, mask in ((16, 0x0000FFFF0000FFFF), (8, 0x00FF00FF00FF00FF), (4, 0x0F0F0F0F0F0F0F0F), (2, 0x3333333333333333), (1, 0x5555555555555555)):
+    for shift, mask in (
+        (16, 0x0000FFFF0000FFFF),
+        (8, 0x00FF00FF00FF00FF),
+        (4, 0x0F0F0F0F0F0F0F0F),
+        (2, 0x3333333333333333),
+        (1, 0x5555555555555555),
+    ):
         value = (value | value << shift) & mask
     return value
 
@@ -75,6 +84,14 @@ def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
         "stride": _log_bin(stride_m / 20, 1.3, "stride"),
         "speed": _log_bin(8 * stride_m / np.maximum(pause, 1), 1.8, "speed"),
     }
-    day_phase = (of_day * (2 * np.pi / DAY_SECONDS)).astype(np.float32)
     curve = _spread_bits(north) << 1 | _spread_bits(east)
-    return Marks(keys, habits, curve, position_m, seconds, day_phase, weekday >= 5, is_first, np.roll(is_first, -1))
+    return Marks(
+        keys,
+        habits,
+        curve,
+        position_m,
+        seconds,
+        (weekday * DAY_SECONDS + of_day).astype(np.int32),
+        is_first,
+        np.roll(is_first, -1),
+    )

@@ -1,5 +1,7 @@
 """Trajectories of any length in one shape: packs of a fixed number of points and of slots."""
 
+import os
+
 import numpy as np
 
 from tulse_jax.data import ragged
@@ -10,7 +12,8 @@ from tulse_jax.linking.evidence.statistics import View, statistics
 
 PACK_POINTS = 32
 PACK_SLOTS = 16
-PACKS_AT_ONCE = 64
+PACKS_AT_ONCE = 32
+THREADS = min(8, os.cpu_count() or 1)
 
 
 def spread_points(firsts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +49,13 @@ def layout(lengths: np.ndarray) -> list[np.ndarray]:
 
 
 def fill(
-    gallery: Gallery, retriever: Retriever, marks: Marks, offsets: np.ndarray, views: np.ndarray, slots: np.ndarray
+    gallery: Gallery,
+    retriever: Retriever,
+    marks: Marks,
+    offsets: np.ndarray,
+    views: np.ndarray,
+    slots: np.ndarray,
+    candidates: int,
 ) -> dict[str, np.ndarray]:
     """The network's inputs for some packs. Trajectory i has the points from offsets[i] to offsets[i + 1]."""
     pack, slot = np.nonzero(slots >= 0)
@@ -54,7 +63,7 @@ def fill(
     points, lengths = spread_points(offsets[rows], offsets[rows + 1] - offsets[rows])
     owner = np.repeat(np.arange(len(rows)), lengths)
     asked, view = marks.take(points), views[rows][owner]
-    found = retriever.candidates(asked, owner, view == View.DATED)
+    found = retriever.candidates(asked, owner, view == View.DATED, candidates)
     values = statistics(gallery, asked, np.where(found < 0, found[:, :1], found)[owner], view)
 
     position = pack[owner], ragged.positions(np.bincount(pack[owner]))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tulse_jax.linking.evidence.gallery import TIMED_LEVELS, Gallery, stamp
+from tulse_jax.linking.evidence.gallery import CYCLE_SECONDS, TIMED_LEVELS, Gallery, stamp
 from tulse_jax.linking.evidence.marks import Marks
 
 NEAREST_VISITS = (0, 2, 8)
@@ -23,7 +23,9 @@ class View(enum.IntEnum):
     DATED = 3  # The gallery covers its date.
 
 
-def _places(gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray) -> Iterator[np.ndarray]:
+def _places(
+    gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray
+) -> Iterator[np.ndarray]:
     points, rhythm = gallery.points.astype(np.float32)[user], marks.rhythm()[:, None]
     for name, level in gallery.levels.items():
         place, entry = level.find(marks.keys[name], user)
@@ -36,13 +38,31 @@ def _places(gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray
         yield np.sqrt(visits / (points + 1))
         if name in TIMED_LEVELS:
             alike = level.rhythm.take(entry, 0) * rhythm
-            yield from (alike[..., 0] + alike[..., 1], alike[..., 2] + alike[..., 3], alike[..., 4] + alike[..., 5], alike[..., 6])
-            asked = (visits > 0) & sighted
+            yield from (
+                alike[..., 0] + alike[..., 1],
+                alike[..., 2] + alike[..., 3],
+                alike[..., 4] + alike[..., 5],
+                alike[..., 6],
+            )
+            visited = visits > 0
+            week_seconds = np.broadcast_to(marks.week_seconds[:, None], user.shape)[visited]
+            for period, stamps in zip(CYCLE_SECONDS, level.cycles, strict=True):
+                wanted = stamp(entry[visited], week_seconds % period)
+                after = np.searchsorted(stamps, wanted)
+                gap = np.minimum(*(np.abs(stamps.take(after + n, mode="clip") - wanted) for n in (-1, 0)))
+                yield _spread(
+                    np.log(period / (np.minimum(gap, period).astype(np.float32) + period / 500)), visited
+                )
+            asked = visited & sighted
             wanted = stamp(entry[asked], anchor[asked])
             for nearness in _nearness(level.stamps, wanted, np.searchsorted(level.stamps, wanted, "right")):
-                spread = np.zeros(user.shape, np.float32)
-                spread[asked] = nearness
-                yield spread
+                yield _spread(nearness, asked)
+
+
+def _spread(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    result = np.zeros(mask.shape, np.float32)
+    result[mask] = values
+    return result
 
 
 def _nearness(stamps: np.ndarray, wanted: np.ndarray, after: np.ndarray) -> Iterator[np.ndarray]:
@@ -56,7 +76,9 @@ def _squared_meters(known: np.ndarray, index: np.ndarray, marks: Marks) -> np.nd
     return sum(np.square(known[axis].take(index) - marks.position_m[axis, :, None]) for axis in range(3))  # type: ignore[return-value]
 
 
-def _timeline(gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray) -> Iterator[np.ndarray]:
+def _timeline(
+    gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray
+) -> Iterator[np.ndarray]:
     """When the user was about, and where they were just then."""
     wanted = stamp(user, anchor)
     after = np.searchsorted(gallery.stamps, wanted, "right")
@@ -64,7 +86,9 @@ def _timeline(gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarr
         yield nearness * sighted
     first, last = gallery.offsets[user], gallery.offsets[user + 1] - 1
     for steps in ((-1,), (0,), (-2, -3, -5), (1, 2, 4)):
-        squares = [_squared_meters(gallery.marks.position_m, np.clip(after + n, first, last), marks) for n in steps]
+        squares = [
+            _squared_meters(gallery.marks.position_m, np.clip(after + n, first, last), marks) for n in steps
+        ]
         yield (np.log(np.minimum.reduce(squares) + 1e4) - 16) * sighted
 
 
@@ -92,7 +116,9 @@ def _habits(gallery: Gallery, marks: Marks, user: np.ndarray, view: np.ndarray) 
     yield np.log(gallery.points[user].astype(np.float32) + 1)
     yield np.log(gallery.trajectories[user].astype(np.float32) + 1)
     yield gallery.novelty[user]
-    yield np.log1p((gallery.end_seconds - gallery.last_seconds[user]).astype(np.float32) / 86_400) * (view == View.LATER)
+    yield np.log1p((gallery.end_seconds - gallery.last_seconds[user]).astype(np.float32) / 86_400) * (
+        view == View.LATER
+    )
     yield from (view == View.DATED, view == View.BLIND, marks.is_first[:, None], marks.is_last[:, None])
 
 

@@ -1,0 +1,73 @@
+"""Point a trained detector at GPS tracks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from scipy import special
+
+from tulse_jax.console import say
+from tulse_jax.data import clock, ragged
+from tulse_jax.data.load import Loaded
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.dummies import evaluation, sections
+from tulse_jax.dummies.detector import Detector
+from tulse_jax.dummies.settings import DetectSettings
+from tulse_jax.dummies.tracks import TRACK_SECTIONS
+
+SCHEMA = pa.schema(
+    {
+        "pseudonym": pa.string(),
+        "trajectory": pa.string(),
+        "start": clock.UTC_TIMESTAMP,
+        "sections": pa.int64(),
+        "dummy_probability": pa.float64(),
+        "is_dummy": pa.bool_(),
+    }
+)
+
+
+def score_trajectories(
+    detector: Detector, trajectories: Trajectories, max_gap_seconds: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The number of sections that could be scored in each, and its score, or NaN where there are none."""
+    runs = sections.resample(trajectories, max_gap_seconds)
+    run, points = sections.cut_sections(runs.lengths)
+    moving = sections.moves(sections.segments_of(runs.degrees[points]))
+    points, owner = points[moving], runs.trajectory[run[moving]]
+    counts, scores = np.bincount(owner, minlength=len(trajectories)), np.full(len(trajectories), np.nan)
+    if len(owner):
+        place = ragged.positions(counts) % TRACK_SECTIONS
+        window = np.cumsum(place == 0) - 1
+        windows = np.zeros((window[-1] + 1, TRACK_SECTIONS, sections.SECTION_POINTS, 2))  # Zeros do not move.
+        windows[window, place] = runs.degrees[points]
+        of_window = np.cumsum(ragged.changes(owner[place == 0])) - 1
+        scores[counts > 0] = detector.trajectory_scores(detector.score(windows), of_window)
+    return counts, scores
+
+
+def is_dummy(
+    detector: Detector, counts: np.ndarray, scores: np.ndarray, false_alarm_rate: float
+) -> np.ndarray:
+    """Past five sections, the threshold for five is used, and flags fewer real tracks than asked."""
+    limits = evaluation.thresholds(detector.arrays["quantiles"], false_alarm_rate)
+    return scores > limits[np.minimum(counts, TRACK_SECTIONS)]
+
+
+def detect(detector: Detector, source: Loaded, settings: DetectSettings) -> Iterator[pa.Table]:
+    unused = [] if "user" in source.points.columns else ["pseudonym"]
+    emptied = source.points.emptied().rename_columns(["pseudonym", "trajectory"])
+    total, scored, flagged = len(emptied), 0, 0
+    for found in source.partitions():
+        trajectories = found.trajectories
+        counts, scores = score_trajectories(detector, trajectories, settings.max_gap_seconds)
+        verdict = is_dummy(detector, counts, scores, settings.false_alarm_rate)
+        answers = (pa.array(column, mask=counts == 0) for column in (special.expit(scores), verdict))
+        names = found.users.take(trajectories.user), found.names, trajectories.start_us
+        yield pa.table([*names, counts, *answers], schema=SCHEMA).drop_columns(unused)
+        total, scored, flagged = total + len(counts), scored + (counts > 0).sum(), flagged + verdict.sum()
+    emptied = emptied.append_column("sections", [np.zeros(len(emptied), np.int64)])
+    yield pa.concat_tables([SCHEMA.empty_table(), emptied], promote_options="default").drop_columns(unused)
+    say(
+        f"{flagged:,} dummies among {scored:,} scored trajectories. {total - scored:,} were too short, still or sparse to score."
+    )

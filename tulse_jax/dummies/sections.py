@@ -1,0 +1,97 @@
+"""Resampling, sections, and the paper's two views of a section. Positions are [..., (latitude, longitude)]."""
+
+import dataclasses
+
+import numpy as np
+
+from tulse_jax.data import grid, ragged
+from tulse_jax.data.clock import SECOND_US
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.errors import InputError
+
+STEP_SECONDS = 5
+SECTION_POINTS = 8
+STILL_METERS = 5.0
+"""A section with a shorter path does not move, and is not scored."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Resampled:
+    """Runs of points at even steps, end to end. A trajectory has a run between each two gaps."""
+
+    trajectory: np.ndarray
+    lengths: np.ndarray
+    degrees: np.ndarray
+    brackets: np.ndarray
+    """[points, 2]: how many steps before and after each point lie the recorded ones that it comes from."""
+
+
+def resample(trajectories: Trajectories, max_gap_seconds: float) -> Resampled:
+    if np.isnan(trajectories.latitude[:1]).any():
+        raise InputError("A detector needs coordinates, and this input has place identifiers.")
+    step_us = STEP_SECONDS * SECOND_US
+    # Of points with one timestamp, which came first is unknown, so one stands for all.
+    points = np.flatnonzero(ragged.changes(trajectories.owner, trajectories.time_us))
+    time_us, owner = trajectories.time_us[points], trajectories.owner[points]
+    starts = ragged.changes(owner)
+    starts[1:] |= np.diff(time_us) > max_gap_seconds * SECOND_US
+    elapsed_us = time_us - ragged.first_of_run(time_us, starts)
+    lengths = elapsed_us[np.roll(starts, -1)] // step_us + 1
+    # One axis for all runs, in steps. A run's last recorded point comes before the next run's first.
+    recorded = np.repeat(ragged.offsets_of(lengths)[:-1], ragged.run_lengths(starts)) + elapsed_us / step_us
+    wanted = np.arange(lengths.sum())
+    before = np.searchsorted(recorded, wanted, "right") - 1
+    after = before + (recorded[before] < wanted)
+    brackets = np.stack([wanted - recorded[before], recorded[after] - wanted], -1)
+    degrees = np.stack([trajectories.latitude[points], trajectories.longitude[points]], -1)
+    return Resampled(owner[starts], lengths, between(degrees[before], degrees[after], brackets), brackets)
+
+
+def between(before: np.ndarray, after: np.ndarray, brackets: np.ndarray) -> np.ndarray:
+    change = after - before
+    change[..., 1] -= 360 * np.rint(change[..., 1] / 360)
+    return before + change * (brackets[..., :1] / np.maximum(brackets[..., :1] + brackets[..., 1:], 1e-9))
+
+
+def cut_sections(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The run and the points of each section. A remainder of half a section or more takes the last points."""
+    counts = np.where(lengths < SECTION_POINTS, 0, (lengths + SECTION_POINTS // 2) // SECTION_POINTS)
+    run = np.repeat(np.arange(len(lengths)), counts)
+    first = np.minimum(ragged.positions(counts) * SECTION_POINTS, lengths[run] - SECTION_POINTS)
+    return run, (ragged.offsets_of(lengths)[run] + first)[:, None] + np.arange(SECTION_POINTS)
+
+
+def segments_of(degrees: np.ndarray) -> np.ndarray:
+    """[..., points - 1] as complex numbers, east + i north, in metres."""
+    meters = np.diff(grid.local_meters(degrees, degrees[..., :1, :]), axis=-2)
+    return meters.astype(np.float32).view(np.complex64)[..., 0]
+
+
+def moves(segments: np.ndarray) -> np.ndarray:
+    return np.abs(segments).sum(-1) >= STILL_METERS
+
+
+def _path_length(segments: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(segments).sum(-1, keepdims=True), 1e-9)
+
+
+def headings(segments: np.ndarray) -> np.ndarray:
+    """Of unit length. A segment of no length keeps the heading before it, or else takes the first there is."""
+    moving = segments != 0
+    latest = np.maximum.accumulate(np.arange(segments.shape[-1]) * moving, -1)
+    chosen = np.take_along_axis(segments, np.maximum(latest, moving.argmax(-1)[..., None]), -1)
+    return chosen / np.maximum(np.abs(chosen), 1e-30)
+
+
+def relative_trajectory(segments: np.ndarray) -> np.ndarray:
+    """RT, [..., 8, 2]: from the origin, the first moving segment along x, over the section's length."""
+    aligned = segments * headings(segments)[..., :1].conj() / _path_length(segments)
+    points = np.cumsum(np.concatenate([np.zeros_like(aligned[..., :1]), aligned], -1), -1)
+    return np.stack([points.real, points.imag], -1)
+
+
+def feature_trajectory(segments: np.ndarray) -> np.ndarray:
+    """FT, [..., 7, 2]: each segment's turn from the one before in radians, and its share of the length."""
+    heading = headings(segments)
+    turn = np.angle(heading * np.concatenate([heading[..., :1], heading[..., :-1]], -1).conj())
+    return np.stack([turn, np.abs(segments) / _path_length(segments)], -1)

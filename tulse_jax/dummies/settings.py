@@ -1,0 +1,44 @@
+"""Settings of the detectors, and the tables of names."""
+
+import dataclasses
+
+from tulse_jax.errors import InputError
+from tulse_jax.settings import Settings, setting
+
+DETECTORS = {"dummy_cnn": ".cnn:PaperDetector", "dummy_detector": ".crowd_detector:CrowdDetector"}
+GENERATORS = ("mn", "mln", "adtga", "rotation", "random", "segments", "replay")
+
+
+@dataclasses.dataclass(frozen=True)
+class GapSettings(Settings):
+    max_gap_seconds: float = setting(
+        10.0, "Never resample across a longer gap, in seconds.", least=1, most=600
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class DetectorSettings(GapSettings):
+    turn_degrees: float = setting(
+        90.0, "dummy_cnn: algorithm 3 turns a segment by up to this.", least=0, most=180
+    )
+    stretch: float = setting(
+        0.5, "dummy_cnn: algorithm 3 changes a length by up to this share.", least=0, most=1
+    )
+    filter_banks: str = setting(
+        "joint",
+        "dummy_cnn: filters span both columns, or each column has its own.",
+        choices=("joint", "separate"),
+    )
+    leave_out: str = setting("", "dummy_detector: generators not to train on, with commas between.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if set(self.leave_out.split(",")) - {"", *GENERATORS}:
+            raise InputError(f"--leave_out={self.leave_out} must list some of {', '.join(GENERATORS)}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DetectSettings(GapSettings):
+    false_alarm_rate: float = setting(
+        0.01, "Set the threshold where this share of real validation tracks is flagged.", least=0, most=1
+    )

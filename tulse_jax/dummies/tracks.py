@@ -1,0 +1,120 @@
+"""Real tracks of five sections: what detectors learn from and are measured on, and their Parquet shards."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from etils import epath
+
+from tulse_jax import storage, tables
+from tulse_jax.data import grid, ragged
+from tulse_jax.data.shards import Dataset, shard_name
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.dummies import sections
+from tulse_jax.errors import InputError
+
+TRACK_SECTIONS = 5
+TRACK_POINTS = TRACK_SECTIONS * sections.SECTION_POINTS
+WRITTEN_DECIMALS = 6
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Tracks:
+    user: np.ndarray
+    degrees: np.ndarray
+    """[tracks, points, 2]"""
+    brackets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.user[rows], self.degrees[rows], self.brackets[rows])
+
+    def rewritten(self, degrees: np.ndarray) -> np.ndarray:
+        """What comes back when other positions are written at these tracks' own timestamps, and resampled.
+
+        Dummies must pass through this, or a detector learns that only real points are ever interpolated.
+        """
+        origin, last = degrees[:, :1], degrees.shape[1] - 1
+        meters, row = grid.local_meters(degrees, origin), np.arange(len(degrees))[:, None]
+
+        def written(moment: np.ndarray) -> np.ndarray:
+            left = np.clip(np.floor(moment), 0, last - 1).astype(int)
+            position = meters[row, left] + (moment - left)[..., None] * (
+                meters[row, left + 1] - meters[row, left]
+            )
+            return grid.at_meters(position, origin).round(WRITTEN_DECIMALS)
+
+        steps = np.arange(last + 1)
+        return sections.between(
+            written(steps - self.brackets[..., 0]), written(steps + self.brackets[..., 1]), self.brackets
+        )
+
+    def half_rewritten(self, versions: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+        """For training: the same tracks in each version, so that having been rewritten says nothing."""
+        rows = random.random(len(self)) < 0.5
+        results = [version.copy() for version in versions]
+        for result in results:
+            result[rows] = self.take(rows).rewritten(result[rows])
+        return results
+
+
+def in_sections(degrees: np.ndarray) -> np.ndarray:
+    return degrees.reshape(len(degrees), TRACK_SECTIONS, sections.SECTION_POINTS, 2)
+
+
+def cut_tracks(trajectories: Trajectories, max_gap_seconds: float) -> Tracks:
+    """Those in which at least one section moves."""
+    runs = sections.resample(trajectories, max_gap_seconds)
+    counts = runs.lengths // TRACK_POINTS
+    run = np.repeat(np.arange(len(counts)), counts)
+    points = (ragged.offsets_of(runs.lengths)[run] + ragged.positions(counts) * TRACK_POINTS)[
+        :, None
+    ] + np.arange(TRACK_POINTS)
+    found = Tracks(
+        trajectories.user[runs.trajectory[run]],
+        runs.degrees[points],
+        runs.brackets[points].astype(np.float32),
+    )
+    return found.take(sections.moves(sections.segments_of(in_sections(found.degrees))).any(1))
+
+
+def write_section_shards(dataset: Dataset, folder: epath.Path, max_gap_seconds: float) -> None:
+    """One row for each section, and a track's five in a row. Skips the shards that are there."""
+    storage.make_private_folder(folder)
+    for part in ("train", "validation", "test"):
+        for shard in dataset.shards(part):
+            if not (path := folder / shard_name(part, shard)).exists():
+                found = cut_tracks(dataset.trajectories(part, shard), max_gap_seconds)
+                columns = {
+                    name: pa.FixedSizeListArray.from_arrays(
+                        getattr(found, name).ravel(), 2 * sections.SECTION_POINTS
+                    )
+                    for name in ("degrees", "brackets")
+                }
+                columns["user"] = np.repeat(found.user, TRACK_SECTIONS)
+                tables.write_tables(
+                    [pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})], path
+                )
+
+
+def read_tracks(dataset: Dataset, folder: epath.Path, part: str) -> Tracks:
+    found = []
+    for path in (folder / shard_name(part, shard) for shard in dataset.shards(part)):
+        with storage.damage_named(path, "Delete it and run the command again."), path.open("rb") as file:
+            found.append(pq.read_table(file))
+    if not sum(map(len, found)):
+        raise InputError(
+            f"No {part} user has {TRACK_POINTS * sections.STEP_SECONDS} s of movement without a gap. A detector "
+            "needs GPS tracks of five users or more; see --max_gap_seconds."
+        )
+    table = pa.concat_tables(found)
+    values = (
+        table[name].combine_chunks().flatten().to_numpy().reshape(-1, TRACK_POINTS, 2)
+        for name in ("degrees", "brackets")
+    )
+    return Tracks(table["user"].to_numpy()[::TRACK_SECTIONS], *values)

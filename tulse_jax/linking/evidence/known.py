@@ -1,0 +1,39 @@
+"""Known trajectories, from which galleries are built."""
+
+import dataclasses
+
+import numpy as np
+
+from tulse_jax.data import ragged
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.linking.evidence.gallery import Gallery, stamp
+from tulse_jax.linking.evidence.marks import marks_of
+from tulse_jax.linking.evidence.retrieval import Retriever
+
+
+class Known:
+    """In an order that depends on their content alone, so that users' names and order change nothing."""
+
+    def __init__(self, trajectories: Trajectories, users: int, timezone: str) -> None:
+        signature = np.zeros(users, np.int64)
+        np.add.at(
+            signature,
+            trajectories.user[trajectories.owner],
+            ragged.mix(trajectories.time_us, trajectories.cell),
+        )
+        self.original_user = np.argsort(signature, kind="stable")
+        user = np.argsort(self.original_user)[trajectories.user]
+        order = np.lexsort((trajectories.cell[trajectories.offsets[:-1]], trajectories.start_us, user))
+        self.trajectories = dataclasses.replace(trajectories, user=user).take(order)
+        self.marks, self.users = marks_of(self.trajectories, timezone), users
+
+    def index(self, dates: bool, mask: np.ndarray | None = None) -> tuple[Gallery, Retriever]:
+        """Of the trajectories in a mask, or of all."""
+        owner = self.trajectories.owner
+        points = np.arange(len(owner)) if mask is None else np.flatnonzero(mask[owner])
+        user = self.trajectories.user[owner[points]]
+        order = np.argsort(
+            stamp(user, self.marks.seconds[points]), kind="stable"
+        )  # Trajectories may overlap.
+        gallery = Gallery(self.marks.take(points[order]), user[order], self.users)
+        return gallery, Retriever(gallery, dates)

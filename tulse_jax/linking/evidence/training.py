@@ -1,0 +1,110 @@
+"""The evidence network's training examples, and its task for the loop."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import optax
+
+from tulse_jax.data.shards import host_rows
+from tulse_jax.errors import InputError
+from tulse_jax.linking.evidence import packs
+from tulse_jax.linking.evidence.episodes import Episode, episodes
+from tulse_jax.linking.evidence.known import Known
+from tulse_jax.linking.evidence.network import ABSENT, MISSED, EvidenceNetwork
+from tulse_jax.linking.evidence.statistics import View
+from tulse_jax.training import hosts
+from tulse_jax.training.settings import TrainSettings
+from tulse_jax.training.task import Batch, Params, Task
+
+POINTS = 240_000
+CANDIDATES = 18  # The nearest rivals teach the most, so training needs fewer than scoring.
+EPOCHS = 3
+BATCH_TRAJECTORIES = 96
+MOST_BATCH_PACKS = 16
+LEARNING_RATE = 1e-2
+PARALLEL_GALLERY_POINTS = 2_000_000
+
+
+def rehearse(known: Known, episode: Episode) -> list[Batch]:
+    """The packs of one episode, with the right answer for each slot."""
+    trajectories, batches = known.trajectories, []
+    gallery, retriever = known.index(episode.view == View.DATED, episode.known)
+    views = np.broadcast_to(episode.view, len(trajectories))
+    for slots in packs.layout(trajectories.lengths[episode.queries]):
+        rows = np.where(slots < 0, -1, episode.queries[slots])
+        batch = packs.fill(gallery, retriever, known.marks, trajectories.offsets, views, rows, CANDIDATES)
+        true = trajectories.user[rows]
+        is_true = batch["users"] == true[..., None]
+        other = CANDIDATES + 2 + np.where(gallery.points[true] > 0, MISSED, ABSENT)
+        batch["label"] = np.where(is_true.any(-1), is_true.argmax(-1), other).astype(np.int32)
+        batch["weight"] = (rows >= 0).astype(np.float32)
+        batches.append(batch | {"statistics": batch["statistics"].astype(np.float16)})
+    return batches
+
+
+def examples_of(known: Known, split: str, dates: bool, seed: int) -> Batch:
+    planned = episodes(known.trajectories, split, dates, POINTS, np.random.default_rng(seed))
+    with ThreadPoolExecutor(
+        packs.THREADS if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else 1
+    ) as pool:
+        batches = [
+            batch for some in pool.map(lambda episode: rehearse(known, episode), planned) for batch in some
+        ]
+    if not batches:
+        raise InputError("The evidence linker needs users with two or more training trajectories.")
+    return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
+
+
+def scaling_of(examples: Batch) -> np.ndarray:
+    """The mean of each statistic, and one over its deviation. One that never varied must not count later."""
+    sample = slice(None, None, max(1, len(examples["slot"]) // 200))
+    values = examples["statistics"][sample][examples["slot"][sample] >= 0].astype(np.float32)
+    deviation = values.std((0, 1), np.float64)
+    return np.stack(
+        [values.mean((0, 1), np.float64), (deviation > 1e-4) / np.maximum(deviation, 0.05)]
+    ).astype(np.float32)
+
+
+def task_of(
+    examples: Batch, scaling: np.ndarray, settings: TrainSettings, evaluate: Callable[[Params], float | None]
+) -> Task:
+    count, host, network = len(examples["label"]), hosts.this_host(), EvidenceNetwork()
+    per_pack = float(examples["weight"].sum() / count)
+    size = max(
+        1, round((settings.batch_size or min(BATCH_TRAJECTORIES, MOST_BATCH_PACKS * per_pack)) / per_pack)
+    )
+    steps = -(-count // size)
+
+    def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
+        order = np.random.default_rng([settings.seed, epoch]).permutation(count)
+        for rows in np.split(order, np.arange(size, count, size)):
+            yield 0, {name: array[rows[host_rows(len(rows), host)]] for name, array in examples.items()}
+
+    def loss(params: Params, scaling: jax.Array, batch: Batch) -> jax.Array:
+        losses = optax.softmax_cross_entropy_with_integer_labels(
+            network.apply(params, scaling, batch), batch["label"]
+        )
+        return (losses * batch["weight"]).sum() / (size * per_pack)
+
+    shape = {
+        name: np.resize(array[:1], (-(-size // host[1]), *array.shape[1:]))
+        for name, array in examples.items()
+    }
+    rate = LEARNING_RATE if settings.learning_rate is None else settings.learning_rate
+    # The schedule does not follow --epochs, so that a longer run passes through a shorter one.
+    schedule = optax.warmup_cosine_decay_schedule(0, rate, min(30, steps), EPOCHS * steps, rate / 50)
+    return Task(
+        init=lambda key: network.init(key, scaling, shape),
+        loss=loss,
+        optimizer=optax.chain(
+            optax.clip_by_global_norm(1.0), optax.adamw(schedule, b2=0.99, weight_decay=0.05)
+        ),
+        shapes=[shape],
+        batches=batches,
+        steps_per_epoch=steps,
+        epochs=settings.epochs or EPOCHS,
+        evaluate=evaluate,
+        constants=scaling,
+    )
