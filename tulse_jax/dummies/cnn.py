@@ -12,7 +12,8 @@ from scipy import special
 from tulse_jax.data import ragged
 from tulse_jax.dummies import generators, sections
 from tulse_jax.dummies.detector import Detector, Verdicts
-from tulse_jax.dummies.tracks import TRACK_SECTIONS, Tracks, in_sections
+from tulse_jax.dummies.sections import TRACK_SECTIONS
+from tulse_jax.dummies.tracks import Tracks, in_sections
 from tulse_jax.layers.classifier import dense
 from tulse_jax.layers.convolution import MultiWidthConvolution
 from tulse_jax.training.step import in_precision

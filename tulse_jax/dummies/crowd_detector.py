@@ -18,6 +18,8 @@ from tulse_jax.training.task import Batch, Params
 # Each generator's share of the training dummies. Replayed tracks are real, so there is nothing to learn of them.
 MIX = {"mn": 0.12, "mln": 0.06, "adtga": 0.32, "rotation": 0.24, "random": 0.06, "segments": 0.2}
 UNMAPPED_SHARE = 0.2
+# Chosen on validation users. One section hardly shows these two, which would only use up the false alarms.
+VERDICT_WEIGHTS = np.array([{"rotation": 0.2, "segments": 0.1}.get(name, 1.0) for name in MIX])
 
 
 def kinematics(segments: np.ndarray) -> np.ndarray:
@@ -66,7 +68,7 @@ class WindowNetwork(nn.Module):
 
 class CrowdDetector(Detector):
     section_false_alarms = 0.045
-    epochs, batch_size, learning_rate = 8, 128, 3e-3
+    epochs, batch_size, learning_rate = 12, 128, 3e-3
 
     def build(self) -> nn.Module:
         return WindowNetwork()
@@ -86,7 +88,7 @@ class CrowdDetector(Detector):
         }
 
     def verdicts(self, outputs: np.ndarray, moving: np.ndarray) -> Verdicts:
-        scores = special.logsumexp(outputs[..., 1:], -1) - outputs[..., 0]
+        scores = special.logsumexp(outputs[..., 1:], -1, VERDICT_WEIGHTS) - outputs[..., 0]
         return Verdicts(scores[..., 0], scores[..., 1])
 
     def training_dummies(

@@ -12,8 +12,8 @@ from tulse_jax.data.load import Loaded
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import evaluation, sections
 from tulse_jax.dummies.detector import Detector
+from tulse_jax.dummies.sections import TRACK_SECTIONS
 from tulse_jax.dummies.settings import DetectSettings
-from tulse_jax.dummies.tracks import TRACK_SECTIONS
 
 SCHEMA = pa.schema(
     {

@@ -85,28 +85,38 @@ class Detector(abc.ABC):
     def schedule(self, rate: float, steps_per_epoch: int) -> optax.ScalarOrSchedule:
         return rate
 
+    def apply_in_pieces(self, batch: Batch) -> list[np.ndarray]:
+        """The network's outputs, in pieces of one size, so that one compiled program serves."""
+        dtype, size, count = (
+            hosts.compute_type(self.training.precision),
+            self.scored_windows,
+            len(next(iter(batch.values()))),
+        )
+        params, batch = (
+            jax.device_put(in_precision(weights.unflatten(self.arrays), dtype)),
+            in_precision(batch, dtype),
+        )
+        pieces = [
+            self._apply(
+                params,
+                {name: np.resize(a[first : first + size], (size, *a.shape[1:])) for name, a in batch.items()},
+            )
+            for first in range(0, count, size)
+        ]
+        return [np.asarray(piece)[: count - number * size] for number, piece in enumerate(pieces)]
+
     def outputs(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The network's outputs, and which sections move, with those sections first."""
-        dtype = hosts.compute_type(self.training.precision)
-        params, size = (
-            jax.device_put(in_precision(weights.unflatten(self.arrays), dtype)),
-            self.scored_windows,
-        )
 
         def prepared(first: int) -> tuple[Batch, np.ndarray]:
             degrees, segments, moving = moving_first(windows[first : first + TRACKS_AT_ONCE])
-            return in_precision(self.inputs(degrees, segments), dtype), moving
+            return self.inputs(degrees, segments), moving
 
         results, masks = [], []
         for batch, moving in prefetched(map(prepared, range(0, len(windows), TRACKS_AT_ONCE))):
-            for first in range(0, len(moving), size):
-                piece = {
-                    name: np.resize(a[first : first + size], (size, *a.shape[1:]))
-                    for name, a in batch.items()
-                }
-                results.append(self._apply(params, piece))
+            results += self.apply_in_pieces(batch)
             masks.append(moving)
-        return np.concatenate(results)[: len(windows)].astype(np.float64), np.concatenate(masks)
+        return np.concatenate(results).astype(np.float64), np.concatenate(masks)
 
     def score(self, windows: np.ndarray) -> Verdicts:
         outputs, moving = self.outputs(windows)
@@ -124,10 +134,14 @@ class Detector(abc.ABC):
         crowd, host = Crowd.of_tracks(train.degrees, train.user), hosts.this_host()
         size, count = self.training.batch_size or self.batch_size, min(len(train), EPOCH_TRACKS)
 
+        chances = train.importance() / train.importance().sum()
+
         def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
             random = np.random.default_rng([self.training.seed, epoch])
             # Fresh dummies every epoch. Each host makes the same ones, and takes its rows of each batch.
-            for chosen in np.array_split(random.permutation(len(train))[:count], -(-count // TRACKS_AT_ONCE)):
+            for chosen in np.array_split(
+                random.choice(len(train), count, p=chances), -(-count // TRACKS_AT_ONCE)
+            ):
                 examples = self.examples(train.take(chosen), crowd, random)
                 examples["weight"] /= size
                 order = random.permutation(len(examples["weight"]))

@@ -6,7 +6,8 @@ import numpy as np
 
 from tulse_jax.dummies import disclosure, generators
 from tulse_jax.dummies.detector import Verdicts
-from tulse_jax.dummies.tracks import TRACK_SECTIONS, Tracks, in_sections
+from tulse_jax.dummies.sections import TRACK_SECTIONS
+from tulse_jax.dummies.tracks import Tracks, in_sections
 from tulse_jax.errors import InputError
 from tulse_jax.rates import auroc
 
@@ -31,14 +32,22 @@ def scored(scores: np.ndarray) -> np.ndarray:
     return scores[np.isfinite(scores)]
 
 
-def real_quantiles(real: Verdicts) -> np.ndarray:
+def real_quantiles(real: Verdicts, importance: np.ndarray) -> np.ndarray:
     """[6, QUANTILES + 1]: of real validation scores, for single sections and for the first 1 to 5 together."""
-    rows = [scored(real.section), *map(scored, real.leading.T)]
-    if not len(rows[-1]):
+    if not np.isfinite(real.leading[:, -1]).any():
         raise InputError(
-            "No validation track moves throughout, so no threshold can be set. More GPS data is needed."
+            "No validation track moves throughout, so no threshold can be set. Give more GPS data."
         )
-    return np.stack([np.quantile(row, np.linspace(0, 1, QUANTILES + 1), method="higher") for row in rows])
+
+    def quantiles(scores: np.ndarray) -> np.ndarray:
+        weights = np.broadcast_to(importance[:, None], scores.shape)[np.isfinite(scores)]
+        return np.quantile(
+            scored(scores), np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf", weights=weights
+        )
+
+    return np.stack(
+        [quantiles(scores) for scores in (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))]
+    )
 
 
 def thresholds(quantiles: np.ndarray, false_alarm_rate: float) -> np.ndarray:

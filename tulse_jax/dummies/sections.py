@@ -11,6 +11,8 @@ from tulse_jax.errors import InputError
 
 STEP_SECONDS = 5
 SECTION_POINTS = 8
+TRACK_SECTIONS = 5
+TRACK_POINTS = TRACK_SECTIONS * SECTION_POINTS
 STILL_METERS = 5.0
 """A section with a shorter path does not move, and is not scored."""
 
@@ -26,6 +28,28 @@ class Resampled:
     """[points, 2]: how many steps before and after each point lie the recorded ones that it comes from."""
 
 
+def _phases(elapsed_us: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The number of points in each resampled run, and the whole seconds by which each point is put off.
+
+    A logger's clock slips. Each stretch of five sections takes the phase that meets most recorded points,
+    because interpolating smooths away what a detector looks for.
+    """
+    seconds, recorded = elapsed_us // SECOND_US, ragged.run_lengths(starts)
+    duration = seconds[np.roll(starts, -1)]
+    stretches = np.maximum(1, duration // (TRACK_POINTS * STEP_SECONDS))
+    firsts = ragged.offsets_of(stretches)
+
+    def stretch(steps: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return np.minimum(
+            np.repeat(firsts[:-1], counts) + steps // TRACK_POINTS, np.repeat(firsts[1:] - 1, counts)
+        )
+
+    votes = stretch(seconds // STEP_SECONDS, recorded) * STEP_SECONDS + seconds % STEP_SECONDS
+    phase = np.bincount(votes, minlength=firsts[-1] * STEP_SECONDS).reshape(-1, STEP_SECONDS).argmax(1)
+    lengths = (duration - phase[firsts[1:] - 1]) // STEP_SECONDS + 1
+    return lengths, phase[stretch(ragged.positions(lengths), lengths)] * SECOND_US
+
+
 def resample(trajectories: Trajectories, max_gap_seconds: float) -> Resampled:
     if np.isnan(trajectories.latitude[:1]).any():
         raise InputError("A detector needs coordinates, and this input has place identifiers.")
@@ -36,13 +60,14 @@ def resample(trajectories: Trajectories, max_gap_seconds: float) -> Resampled:
     starts = ragged.changes(owner)
     starts[1:] |= np.diff(time_us) > max_gap_seconds * SECOND_US
     elapsed_us = time_us - ragged.first_of_run(time_us, starts)
-    lengths = elapsed_us[np.roll(starts, -1)] // step_us + 1
-    # One axis for all runs, in steps. A run's last recorded point comes before the next run's first.
-    recorded = np.repeat(ragged.offsets_of(lengths)[:-1], ragged.run_lengths(starts)) + elapsed_us / step_us
-    wanted = np.arange(lengths.sum())
+    lengths, shift_us = _phases(elapsed_us, starts)
+    # One axis for all runs, with a spare step between each two.
+    origin_us = ragged.offsets_of(lengths + 1)[:-1] * step_us
+    recorded = np.repeat(origin_us, ragged.run_lengths(starts)) + elapsed_us
+    wanted = np.repeat(origin_us, lengths) + ragged.positions(lengths) * step_us + shift_us
     before = np.searchsorted(recorded, wanted, "right") - 1
     after = before + (recorded[before] < wanted)
-    brackets = np.stack([wanted - recorded[before], recorded[after] - wanted], -1)
+    brackets = np.stack([wanted - recorded[before], recorded[after] - wanted], -1) / step_us
     degrees = np.stack([trajectories.latitude[points], trajectories.longitude[points]], -1)
     return Resampled(owner[starts], lengths, between(degrees[before], degrees[after], brackets), brackets)
 

@@ -13,10 +13,9 @@ from tulse_jax.data import grid, ragged
 from tulse_jax.data.shards import Dataset, shard_name
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import sections
+from tulse_jax.dummies.sections import TRACK_POINTS, TRACK_SECTIONS
 from tulse_jax.errors import InputError
 
-TRACK_SECTIONS = 5
-TRACK_POINTS = TRACK_SECTIONS * sections.SECTION_POINTS
 WRITTEN_DECIMALS = 6
 FORMAT_VERSION = 1
 
@@ -33,6 +32,10 @@ class Tracks:
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.user[rows], self.degrees[rows], self.brackets[rows])
+
+    def importance(self) -> np.ndarray:
+        """A few users record most tracks. With these weights, a user counts as the root of their number."""
+        return np.bincount(self.user)[self.user] ** -0.5
 
     def rewritten(self, degrees: np.ndarray) -> np.ndarray:
         """What comes back when other positions are written at these tracks' own timestamps, and resampled.

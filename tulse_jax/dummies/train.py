@@ -53,7 +53,9 @@ def train(
         results["w_sweep"] = _sweep(detector, *pair)
         detector.arrays["w"] = np.array(max(results["w_sweep"], key=lambda row: row["f1"])["w"])
         results["w"] = float(detector.arrays["w"])
-    detector.arrays["quantiles"] = evaluation.real_quantiles(detector.score(in_sections(validation.degrees)))
+    detector.arrays["quantiles"] = evaluation.real_quantiles(
+        detector.score(in_sections(validation.degrees)), validation.importance()
+    )
     results |= {
         "validation": _measure(detector, watched, _crowd(validation)),
         "test": _measure(detector, test, _crowd(test)),

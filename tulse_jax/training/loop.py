@@ -52,7 +52,7 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
             training = bar.add_task("Training", total=task.epochs * task.steps_per_epoch)
             while not _finished(progress, task, settings):
                 saved_at = time.monotonic()
-                for _ in _epoch(task, stepper, progress):
+                for _ in run_epoch(task, stepper, progress):
                     bar.update(
                         training, completed=progress.epochs * task.steps_per_epoch + progress.step_in_epoch
                     )
@@ -70,7 +70,7 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
     return best, progress
 
 
-def _epoch(task: Task, stepper: Stepper, progress: Progress) -> Iterator[None]:
+def run_epoch(task: Task, stepper: Stepper, progress: Progress) -> Iterator[None]:
     """The rest of an epoch. Yields after each compiled call, with `progress` matching the state."""
     batches = itertools.islice(task.batches(progress.epochs), progress.step_in_epoch, None)
     calls = iter(lambda: list(itertools.islice(batches, stepper.steps_per_call)), [])

@@ -81,7 +81,7 @@ def _kinds(split: str, dates: bool) -> list[tuple]:
 def episodes(
     known: Trajectories, split: str, dates: bool, points: int, random: np.random.Generator
 ) -> Iterator[Episode]:
-    """As many as it takes to ask about so many points, but at least one of each kind and 100 at most."""
+    """As many as it takes to ask about so many points, and 100 at most."""
     kinds, asked = _kinds(split, dates), 0
     sizes, users = np.minimum(known.lengths, PACK_POINTS), known.user.max() + 1
     points = min(points, MOST_REPEATS * sizes.sum())

@@ -1,0 +1,1 @@
+"""Timings and measurements. Not installed with the package."""
