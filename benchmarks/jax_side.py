@@ -45,7 +45,7 @@ class JaxSide:
             task = self.model.task(real, lambda: 0.0)
             self.ready = list(task.batches(0))
             self.task = dataclasses.replace(task, batches=lambda _: iter(self.ready))
-            self.queries = self.model.inputs(*moving_first(tracks.in_sections(real.degrees))[:2])
+            self.queries = self.model.inputs(*moving_first(real.windows())[:2])
 
         started = time.perf_counter()
         self.params = jax.device_get(jit(lambda: self.task.init(jax.random.key(0, impl="rbg")))())

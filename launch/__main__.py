@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-COMMANDS = ("train", "prepare", "link", "detect", "simulate")
+COMMANDS = ("train", "prepare", "link", "detect", "compare", "export", "simulate")
 
 
 def main() -> None:

@@ -38,7 +38,7 @@ DATA_GROUPS = (Where, DataSettings, ReadSettings, CitySettings)
 MODEL_GROUPS = (Model, TrainSettings, LinkerSettings, DetectorSettings, MachineSettings)
 
 
-def source_and_workdir(values: command.Values) -> tuple[Any, str]:
+def source_and_workdir(values: command.Values, purpose: str) -> tuple[Any, str]:
     """Removes the flags that it uses. The source is None where the work folder's shards are to serve."""
     where, city = command.take(values, Where), command.take(values, CitySettings)
     free = {
@@ -51,10 +51,7 @@ def source_and_workdir(values: command.Values) -> tuple[Any, str]:
         (where.input or where.dataset, city, sorted(item for item in values.items() if item[0] not in free))
     )
     stem = Path(where.input or where.dataset or "").name.partition(".")[0]
-    workdir = (
-        where.workdir
-        or f"runs/{stem}-{values.get('model', 'tulse')}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    )
+    workdir = where.workdir or f"runs/{stem}-{purpose}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     if where.input:
         return where.input, workdir
     if where.dataset == "simulated":

@@ -4,7 +4,7 @@ from launch import command, inputs
 
 
 def job(values: command.Values) -> None:
-    source, workdir = inputs.source_and_workdir(values)
+    source, workdir = inputs.source_and_workdir(values, "data")
     from tulse_jax.jobs import prepare
 
     prepare(source, workdir, **values)

@@ -4,7 +4,7 @@ from launch import command, inputs
 
 
 def job(values: command.Values) -> None:
-    source, workdir = inputs.source_and_workdir(values)
+    source, workdir = inputs.source_and_workdir(values, values.get("model", inputs.Model.model))
     from tulse_jax.jobs import train
 
     train(source, workdir, **values)

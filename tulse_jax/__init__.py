@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from tulse_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from tulse_jax.jobs import prepare
+    from tulse_jax.jobs import compare, prepare
     from tulse_jax.model import Model, fit, load
 
-__all__ = ["InputError", "Model", "fit", "load", "prepare"]
-_HOMES = {"Model": "model", "fit": "model", "load": "model", "prepare": "jobs"}
+__all__ = ["InputError", "Model", "compare", "fit", "load", "prepare"]
+_HOMES = {"Model": "model", "fit": "model", "load": "model", "prepare": "jobs", "compare": "jobs"}
 
 
 def __getattr__(name: str) -> Any:

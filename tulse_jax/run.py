@@ -1,40 +1,21 @@
 """The folder of one trained model: what it is tied to, and what it holds."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from etils import epath
 
 from tulse_jax import storage
-from tulse_jax.data.ensure import ensure_prepared
-from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.shards import Dataset
 from tulse_jax.errors import InputError
-from tulse_jax.lock import locked
 from tulse_jax.settings import Settings, refuse_changed
 from tulse_jax.training import hosts
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
 
 FORMAT_VERSION = 1
-
-
-@contextlib.contextmanager
-def opened(
-    source: Source | None, workdir: epath.Path, reading: ReadSettings, settings: DataSettings
-) -> Iterator[Dataset]:
-    """The work folder's data. One host holds the lock and prepares it, while the others wait."""
-
-    def lock_and_prepare(stack: contextlib.ExitStack) -> None:
-        stack.enter_context(locked(workdir))
-        ensure_prepared(source, workdir, reading, settings)
-
-    with hosts.led_by_one(lock_and_prepare):
-        yield Dataset(workdir / "data")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from tulse_jax.errors import InputError
@@ -65,3 +65,18 @@ def refuse_changed(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder:
     changes = [f"--{k}={stored.get(k)}, not {v}" for k, v in wanted.items() if stored.get(k) != v]
     if changes:
         raise InputError(f"{folder} was made with {'; '.join(changes)}. Choose another --workdir.")
+
+
+def parse_values(pairs: Iterable[str], *groups: type[Settings]) -> dict[str, Any]:
+    """From texts such as `heads=2`."""
+    texts = dict(pair.partition("=")[::2] for pair in pairs)
+    refuse_unknown(texts, *groups)
+    kinds = {field.name: value_type(field) for group in groups for field in dataclasses.fields(group)}
+    truths = {"true": True, "false": False}
+    try:
+        return {
+            name: truths[text.lower()] if kinds[name] is bool else kinds[name](text)
+            for name, text in texts.items()
+        }
+    except (KeyError, ValueError):
+        raise InputError(f"A value in {texts} is not of its setting's type.") from None

@@ -14,11 +14,13 @@ from tulse_jax import storage
 from tulse_jax.errors import InputError
 
 
-def check_output(path: os.PathLike | str, *inputs: object) -> None:
+def check_output(
+    path: os.PathLike | str, *inputs: object, endings: tuple[str, ...] = (".csv", ".parquet")
+) -> None:
     """Before the work, not after it."""
     target = storage.locate(path)
-    if target.suffix not in (".csv", ".parquet"):
-        raise InputError(f"The output {path} must end in .csv or .parquet.")
+    if target.suffix not in endings:
+        raise InputError(f"The output {path} must end in {' or '.join(endings)}.")
     if storage.is_remote(target):
         return
     if not target.parent.is_dir():
@@ -30,7 +32,7 @@ def check_output(path: os.PathLike | str, *inputs: object) -> None:
             raise InputError(f"The output {path} would overwrite or join the input {source}. Choose another.")
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A spreadsheet runs a cell that starts like a formula, quoted or not. A plain number is harmless."""
     if not pa.types.is_string(column.type):
         return column
@@ -49,5 +51,21 @@ def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
     ):
         for table in itertools.chain([first], rest):
             writer.write_table(
-                pa.table(list(map(_as_text, table.columns)), schema=first.schema) if is_csv else table
+                pa.table(list(map(as_text, table.columns)), schema=first.schema) if is_csv else table
             )
+
+
+def read_table(path: os.PathLike | str, types: dict[str, pa.DataType], complete: bool = True) -> pa.Table:
+    """Some columns of a result table. If it must be `complete`, an empty value is refused."""
+    source = storage.locate(path)
+    with storage.damage_named(source, f"It needs the columns {', '.join(types)}."), source.open("rb") as file:
+        if source.suffix == ".parquet":
+            table = pq.read_table(file, columns=list(types))
+        else:
+            table = pa.csv.read_csv(
+                file, convert_options=pa.csv.ConvertOptions(column_types=types, include_columns=list(types))
+            )
+        table = table.cast(pa.schema(types))
+    if complete and any(column.null_count for column in table.columns):
+        raise InputError(f"{path} has empty values.")
+    return table

@@ -13,7 +13,7 @@ from tulse_jax.data import ragged
 from tulse_jax.dummies import generators, sections
 from tulse_jax.dummies.detector import Detector, Verdicts
 from tulse_jax.dummies.sections import TRACK_SECTIONS
-from tulse_jax.dummies.tracks import Tracks, in_sections
+from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.layers.classifier import dense
 from tulse_jax.layers.convolution import MultiWidthConvolution
 from tulse_jax.training.step import in_precision
@@ -88,8 +88,8 @@ class PaperDetector(Detector):
 
     def examples(self, real: Tracks, crowd: generators.Crowd, random: np.random.Generator) -> Batch:
         dummy, _ = self.training_dummies(real, crowd, random)
-        both = np.concatenate(real.half_rewritten([dummy, real.degrees], random))
-        segments = sections.segments_of(in_sections(both)).reshape(-1, sections.SECTION_POINTS - 1)
+        both = real.half_rewritten([dummy, real.degrees], random)
+        segments = sections.segments_of(both).reshape(-1, sections.SECTION_POINTS - 1)
         label = np.repeat(np.array([DUMMY, REAL], np.int32), len(segments) // 2)
         return self.inputs(both, segments) | {
             "label": label,

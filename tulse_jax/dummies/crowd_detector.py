@@ -9,7 +9,7 @@ from scipy import special
 
 from tulse_jax.dummies import generators, sections, traffic
 from tulse_jax.dummies.detector import Detector, Verdicts, moving_first
-from tulse_jax.dummies.tracks import Tracks, in_sections
+from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.errors import InputError
 from tulse_jax.layers.classifier import dense
 from tulse_jax.training.step import in_precision
@@ -49,7 +49,9 @@ class WindowNetwork(nn.Module):
     def __call__(self, batch: Batch) -> jax.Array:
         counts = batch["traffic"] / 3
         # How much of the traffic goes this way, beside how much there is.
-        steps = jnp.concatenate([batch["kinematics"], counts, counts[..., 1::2] - counts[..., ::2]], -1)
+        steps = jnp.concatenate(
+            [batch["kinematics"], 2 * batch["blur"], counts, counts[..., 1::2] - counts[..., ::2]], -1
+        )
         steps = nn.relu(dense(steps, 48, "segment"))
         hidden = nn.relu(dense(steps.reshape(*steps.shape[:2], -1), 192, "section"))
         hidden = nn.relu(dense(hidden, 96, "section_out"))
@@ -84,6 +86,7 @@ class CrowdDetector(Detector):
         without = None if user is None else (self._by_fold, user)
         return {
             "kinematics": kinematics(segments),
+            "blur": np.stack([degrees[..., :-1, 2], degrees[..., 1:, 2]], -1).astype(np.float32),
             "traffic": traffic.traffic_evidence(self.arrays, degrees, segments, without),
         }
 
@@ -109,9 +112,7 @@ class CrowdDetector(Detector):
 
     def examples(self, real: Tracks, crowd: generators.Crowd, random: np.random.Generator) -> Batch:
         dummy, kind = self.training_dummies(real, crowd, random)
-        degrees, segments, moving = moving_first(
-            in_sections(np.concatenate(real.half_rewritten([real.degrees, dummy], random)))
-        )
+        degrees, segments, moving = moving_first(real.half_rewritten([real.degrees, dummy], random))
         batch = self.inputs(degrees, segments, np.tile(real.user, 2))
         # Real and dummy alike sometimes come without the map, so that its absence says nothing.
         batch["traffic"][np.tile(random.random(len(real)) < UNMAPPED_SHARE, 2)] = 0

@@ -39,8 +39,8 @@ def score_trajectories(
     if len(owner):
         place = ragged.positions(counts) % TRACK_SECTIONS
         window = np.cumsum(place == 0) - 1
-        windows = np.zeros((window[-1] + 1, TRACK_SECTIONS, sections.SECTION_POINTS, 2))  # Zeros do not move.
-        windows[window, place] = runs.degrees[points]
+        windows = np.zeros((window[-1] + 1, TRACK_SECTIONS, sections.SECTION_POINTS, 3))  # Zeros do not move.
+        windows[window, place] = sections.with_blur(runs.degrees[points], runs.brackets[points])
         of_window = np.cumsum(ragged.changes(owner[place == 0])) - 1
         scores[counts > 0] = detector.trajectory_scores(detector.score(windows), of_window)
     return counts, scores

@@ -61,7 +61,7 @@ class Detector(abc.ABC):
 
     @abc.abstractmethod
     def inputs(self, degrees: np.ndarray, segments: np.ndarray) -> Batch:
-        """For windows [windows, 5, 8, 2]."""
+        """For windows [windows, 5, 8, 3]."""
 
     @abc.abstractmethod
     def verdicts(self, outputs: np.ndarray, moving: np.ndarray) -> Verdicts: ...

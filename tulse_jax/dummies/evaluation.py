@@ -7,7 +7,7 @@ import numpy as np
 from tulse_jax.dummies import disclosure, generators
 from tulse_jax.dummies.detector import Verdicts
 from tulse_jax.dummies.sections import TRACK_SECTIONS
-from tulse_jax.dummies.tracks import Tracks, in_sections
+from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.errors import InputError
 from tulse_jax.rates import auroc
 
@@ -25,7 +25,7 @@ def benchmark_dummies(name: str, real: Tracks, crowd: generators.Crowd, k: int =
 
 def as_received(name: str, real: Tracks, crowd: generators.Crowd) -> np.ndarray:
     """Windows of dummies, after the writing and resampling that a real track has been through."""
-    return in_sections(real.rewritten(benchmark_dummies(name, real, crowd)[:, 0]))
+    return real.windows(real.rewritten(benchmark_dummies(name, real, crowd)[:, 0]))
 
 
 def scored(scores: np.ndarray) -> np.ndarray:

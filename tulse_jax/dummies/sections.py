@@ -78,6 +78,11 @@ def between(before: np.ndarray, after: np.ndarray, brackets: np.ndarray) -> np.n
     return before + change * (brackets[..., :1] / np.maximum(brackets[..., :1] + brackets[..., 1:], 1e-9))
 
 
+def with_blur(degrees: np.ndarray, brackets: np.ndarray) -> np.ndarray:
+    """Adds a third number to each point: zero where it was recorded, and more the further it was interpolated."""
+    return np.concatenate([degrees, np.sqrt(brackets[..., :1] * brackets[..., 1:])], -1)
+
+
 def cut_sections(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The run and the points of each section. A remainder of half a section or more takes the last points."""
     counts = np.where(lengths < SECTION_POINTS, 0, (lengths + SECTION_POINTS // 2) // SECTION_POINTS)

@@ -19,7 +19,7 @@ class GapSettings(Settings):
 @dataclasses.dataclass(frozen=True)
 class DetectorSettings(GapSettings):
     turn_degrees: float = setting(
-        90.0, "dummy_cnn: algorithm 3 turns a segment by up to this.", least=0, most=180
+        135.0, "dummy_cnn: algorithm 3 turns a segment by up to this.", least=0, most=180
     )
     stretch: float = setting(
         0.5, "dummy_cnn: algorithm 3 changes a length by up to this share.", least=0, most=1

@@ -57,17 +57,18 @@ class Tracks:
             written(steps - self.brackets[..., 0]), written(steps + self.brackets[..., 1]), self.brackets
         )
 
-    def half_rewritten(self, versions: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
-        """For training: the same tracks in each version, so that having been rewritten says nothing."""
+    def half_rewritten(self, versions: list[np.ndarray], random: np.random.Generator) -> np.ndarray:
+        """Windows for training. The same half of each version is rewritten, so that having been rewritten says nothing."""
         rows = random.random(len(self)) < 0.5
         results = [version.copy() for version in versions]
         for result in results:
             result[rows] = self.take(rows).rewritten(result[rows])
-        return results
+        return np.concatenate([self.windows(result) for result in results])
 
-
-def in_sections(degrees: np.ndarray) -> np.ndarray:
-    return degrees.reshape(len(degrees), TRACK_SECTIONS, sections.SECTION_POINTS, 2)
+    def windows(self, degrees: np.ndarray | None = None) -> np.ndarray:
+        """[tracks, 5, 8, 3]: these tracks, or other positions at their timestamps, as a detector takes them."""
+        points = sections.with_blur(self.degrees if degrees is None else degrees, self.brackets)
+        return points.reshape(len(self), TRACK_SECTIONS, sections.SECTION_POINTS, 3)
 
 
 def cut_tracks(trajectories: Trajectories, max_gap_seconds: float) -> Tracks:
@@ -83,7 +84,7 @@ def cut_tracks(trajectories: Trajectories, max_gap_seconds: float) -> Tracks:
         runs.degrees[points],
         runs.brackets[points].astype(np.float32),
     )
-    return found.take(sections.moves(sections.segments_of(in_sections(found.degrees))).any(1))
+    return found.take(sections.moves(sections.segments_of(found.windows())).any(1))
 
 
 def write_section_shards(dataset: Dataset, folder: epath.Path, max_gap_seconds: float) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tulse_jax.data import grid, ragged
 from tulse_jax.dummies import sections
-from tulse_jax.dummies.tracks import Tracks, in_sections
+from tulse_jax.dummies.tracks import Tracks
 
 FOLDS = 8
 SCALES = ((12.0, 1), (12.0, 8), (40.0, 1), (40.0, 16), (160.0, 1), (160.0, 48), (1000.0, 1), (1000.0, 96))
@@ -25,7 +25,7 @@ def _keys(degrees: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
 
 def count_traffic(tracks: Tracks) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """How many tracks pass each cell, and the same for each fold of users: [keys + 1, folds]."""
-    degrees = in_sections(tracks.degrees)
+    degrees = tracks.windows()
     arrays, by_fold = {}, []
     for scale, keys in enumerate(_keys(degrees, sections.segments_of(degrees))):
         keys = np.sort(keys.reshape(len(tracks), -1))

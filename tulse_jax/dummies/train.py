@@ -11,7 +11,7 @@ from tulse_jax.dummies.cnn import PaperDetector, total_softmax
 from tulse_jax.dummies.detector import Detector, detector_class
 from tulse_jax.dummies.generators import Crowd
 from tulse_jax.dummies.settings import GENERATORS, DetectorSettings
-from tulse_jax.dummies.tracks import Tracks, in_sections
+from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.rates import auroc
 from tulse_jax.run import Run, title
 from tulse_jax.training import hosts
@@ -38,10 +38,10 @@ def train(
 
     # The epoch is chosen on the kinds of dummy that the detector trains on, and on no others.
     watched = validation.take(slice(None, None, -(-len(validation) // WATCHED_TRACKS)))
-    dummies = in_sections(
+    dummies = watched.windows(
         watched.rewritten(detector.training_dummies(watched, _crowd(validation), np.random.default_rng(0))[0])
     )
-    pair = dummies, in_sections(watched.degrees)
+    pair = dummies, watched.windows()
     progress = detector.fit(
         learned,
         lambda: auroc(*(evaluation.scored(detector.score(each).section) for each in pair)),
@@ -54,7 +54,7 @@ def train(
         detector.arrays["w"] = np.array(max(results["w_sweep"], key=lambda row: row["f1"])["w"])
         results["w"] = float(detector.arrays["w"])
     detector.arrays["quantiles"] = evaluation.real_quantiles(
-        detector.score(in_sections(validation.degrees)), validation.importance()
+        detector.score(validation.windows()), validation.importance()
     )
     results |= {
         "validation": _measure(detector, watched, _crowd(validation)),
@@ -87,13 +87,13 @@ def _sweep(detector: Detector, dummies: np.ndarray, real: np.ndarray) -> list[di
 def _measure(detector: Detector, real: Tracks, crowd: Crowd) -> dict[str, Any]:
     section = evaluation.thresholds(detector.arrays["quantiles"], detector.section_false_alarms)[0]
     track = evaluation.thresholds(detector.arrays["quantiles"], evaluation.TRACK_FALSE_ALARMS)[1:]
-    of_real = detector.score(in_sections(real.degrees))
+    of_real = detector.score(real.windows())
     result = {
         "tracks": len(real),
         "users": len(np.unique(real.user)),
         "false_alarms": evaluation.flagged(of_real, section, track),
         "control": evaluation.flagged(
-            detector.score(in_sections(real.rewritten(real.degrees))), section, track
+            detector.score(real.windows(real.rewritten(real.degrees))), section, track
         ),
     }
     by_generator = {}

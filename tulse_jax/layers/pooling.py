@@ -71,3 +71,32 @@ class AttentionPooling(nn.Module):
             # The mean over queries commutes with the weighted sum, so the values are met only once.
             outputs = jnp.einsum("bhk,bkd->bhd", attention_weights(outputs, scales, mask.T), outputs)
         return jnp.concatenate([outputs * scales, final[:, None]], 1).reshape(len(final), -1)
+
+
+class FinalState(nn.Module):
+    """TULER's."""
+
+    def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
+        return final
+
+
+class ScoredPooling(nn.Module):
+    """TULAR's: a learned vector scores tanh(W h + b) at each position."""
+
+    @nn.compact
+    def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
+        scores = nn.Dense(1, use_bias=False)(jnp.tanh(nn.Dense(outputs.shape[-1])(outputs)))
+        return (masked_softmax(scores, mask[..., None], axis=0) * outputs).sum(0)
+
+
+class FinalQueryPooling(nn.Module):
+    """TULAM's: TULSE's heads, queried by the final state alone, and each multiplied by it."""
+
+    heads: int
+
+    @nn.compact
+    def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
+        scales = self.param("scales", nn.initializers.normal(1.0), (self.heads, outputs.shape[-1]))
+        outputs, final = outputs.swapaxes(0, 1), final[:, None]
+        weights = masked_softmax(head_scores(final, outputs, scales)[:, :, 0], mask.T[:, None])
+        return jnp.concatenate([(weights @ outputs) * scales * final, final], 1).reshape(len(final), -1)

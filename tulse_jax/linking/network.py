@@ -26,6 +26,7 @@ from tulse_jax.training.step import in_precision, jit
 from tulse_jax.training.task import Batch, Params, Task
 
 MAX_POINTS = 16_384
+MAX_TRANSFORMER_POINTS = 2048
 SCORED_POINTS = 2048
 SCORED_ROWS = 256
 
@@ -62,14 +63,6 @@ def paper_schedule(learning_rate: float, steps_per_epoch: int) -> optax.Schedule
     )
 
 
-def _refuse_long(lengths: np.ndarray) -> None:
-    if lengths.max(initial=0) > MAX_POINTS:
-        raise InputError(
-            f"A trajectory has {lengths.max():,} points after thinning, and this model takes {MAX_POINTS:,}. "
-            "Use --model=evidence, a larger --cell_meters, or shorter trajectories (--max_hours)."
-        )
-
-
 class NetworkLinker(Linker):
     own: ClassVar[Recipe]
 
@@ -78,13 +71,28 @@ class NetworkLinker(Linker):
         given = dataclasses.asdict(self.settings) | dataclasses.asdict(self.training)
         names = (field.name for field in dataclasses.fields(Recipe))
         self.recipe = dataclasses.replace(self.own, **{n: given[n] for n in names if given[n] is not None})
-        self.network = self.build()
-        self._apply = jit(self.network.apply)
         self._placed: list[Any] = []
+
+    @functools.cached_property
+    def network(self) -> nn.Module:
+        """Built once the encoding is known."""
+        return self.build()
+
+    @functools.cached_property
+    def _apply(self) -> Any:
+        return jit(self.network.apply)
 
     @abc.abstractmethod
     def build(self) -> nn.Module:
         """A module that takes the table and a batch, and returns logits."""
+
+    def _refuse_long(self, lengths: np.ndarray) -> None:
+        whole_attention = self.recipe.encoder == "transformer" or self.own.encoding == "index"
+        if lengths.max(initial=0) > (limit := MAX_TRANSFORMER_POINTS if whole_attention else MAX_POINTS):
+            raise InputError(
+                f"A trajectory has {lengths.max():,} points after thinning, and this model takes {limit:,}. "
+                "Use --model=evidence, a larger --cell_meters, or shorter trajectories (--max_hours)."
+            )
 
     def tokens(self, trajectories: Trajectories) -> np.ndarray:
         return encodings.tokens(self.arrays, trajectories)
@@ -111,7 +119,7 @@ class NetworkLinker(Linker):
         histogram = np.zeros(MAX_POINTS + 1, np.int64)
         for part in ("test", "validation", "train"):
             for shard in self.dataset.shards(part):
-                _refuse_long(lengths := self.dataset.lengths(part, shard))
+                self._refuse_long(lengths := self.dataset.lengths(part, shard))
                 histogram += np.bincount(lengths, minlength=len(histogram)) * (part == "train")
         self.arrays |= encodings.fit_encoding(self.recipe.encoding, self.dataset, self.training.seed)
         choose = buckets.choose_shapes if self.settings.batching == "by_length" else buckets.shuffled_shapes
@@ -155,6 +163,7 @@ class NetworkLinker(Linker):
             epochs=self.recipe.epochs,
             evaluate=evaluate,
             constants=table,
+            averaging=self.settings.averaging,
         )
 
     def _plan(
@@ -177,7 +186,7 @@ class NetworkLinker(Linker):
         }
 
     def score(self, queries: Trajectories) -> Scores:
-        _refuse_long(queries.lengths)
+        self._refuse_long(queries.lengths)
         if not self._placed:
             dtype = hosts.compute_type(self.training.precision)
             inputs = in_precision((weights.unflatten(self.arrays), self.arrays["table"]), dtype)

@@ -2,16 +2,20 @@
 
 import flax.linen as nn
 
+from tulse_jax.layers import pooling
 from tulse_jax.layers.classifier import Classifier
-from tulse_jax.layers.pooling import AttentionPooling
 from tulse_jax.layers.recurrent import Recurrent
+from tulse_jax.layers.transformer import Transformer
 from tulse_jax.linking.network import NetworkLinker, Recipe, SequenceClassifier
 
 
-def _encoder(recipe: Recipe) -> nn.Module:
-    return Recurrent(
-        recipe.units, recipe.encoder.removeprefix("bi"), bidirectional=recipe.encoder == "bilstm"
-    )
+def _composed(linker: NetworkLinker, pooled: nn.Module, hidden: int) -> nn.Module:
+    recipe = linker.recipe
+    if recipe.encoder == "transformer":
+        encoder = Transformer(recipe.units)
+    else:
+        encoder = Recurrent(recipe.units, recipe.encoder.removeprefix("bi"), recipe.encoder == "bilstm")
+    return SequenceClassifier(encoder, pooled, Classifier(linker.users, hidden, recipe.dropout))
 
 
 class Tulse(NetworkLinker):
@@ -20,5 +24,25 @@ class Tulse(NetworkLinker):
     own = Recipe(encoding="supervised", encoder="bilstm", units=400, dropout=0.6)
 
     def build(self) -> nn.Module:
-        classifier = Classifier(self.users, 2 * self.recipe.units, self.recipe.dropout)
-        return SequenceClassifier(_encoder(self.recipe), AttentionPooling(self.settings.heads), classifier)
+        return _composed(self, pooling.AttentionPooling(self.settings.heads), 2 * self.recipe.units)
+
+
+class Tulam(NetworkLinker):
+    own = Recipe(encoding="one_hot", encoder="lstm", units=400, dropout=0.6)
+
+    def build(self) -> nn.Module:
+        return _composed(self, pooling.FinalQueryPooling(self.settings.heads), 2 * self.recipe.units)
+
+
+class Tuler(NetworkLinker):
+    own = Recipe(encoding="word2vec", encoder="lstm", units=300, dropout=0.5)
+
+    def build(self) -> nn.Module:
+        return _composed(self, pooling.FinalState(), 0)
+
+
+class Tular(NetworkLinker):
+    own = Recipe(encoding="word2vec", encoder="bilstm", units=300, dropout=0.5)
+
+    def build(self) -> nn.Module:
+        return _composed(self, pooling.ScoredPooling(), 0)

@@ -5,7 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from tulse_jax.data import grid
+from tulse_jax.data.shards import Dataset
+from tulse_jax.errors import InputError
 from tulse_jax.figures import new_figure
+from tulse_jax.linking import encodings
 
 
 def hpl_figure(
@@ -14,7 +18,12 @@ def hpl_figure(
     """TULSE, figure 2."""
     figure, [axes] = new_figure(title)
     for number, (name, curve) in enumerate(curves.items()):
-        axes.plot(_percentiles(curve), np.multiply(curve, 100), marker=".os^v"[number // 10 % 5], label=name)
+        axes.plot(
+            _percentiles(curve),
+            np.multiply(curve, 100),
+            marker=".os^v"[number // 10 % 5],
+            label=name.replace("$", r"\$"),
+        )
     if equal_risk is not None:
         axes.plot(
             _percentiles(equal_risk),
@@ -32,3 +41,23 @@ def hpl_figure(
 
 def _percentiles(curve: Sequence[float]) -> np.ndarray:
     return (np.arange(len(curve)) + 0.5) * 100 / len(curve)
+
+
+def dayparting_figure(dataset: Dataset, places: Sequence[tuple[float, float]]) -> Figure:
+    """TULSE, figure 3, for the training cells nearest to these latitudes and longitudes."""
+    if dataset.manifest["bounding_box"] is None:
+        raise InputError("This data has place identifiers, not coordinates.")
+    cells = encodings.training_cells(dataset)
+    centers = np.stack(grid.cell_center(cells, dataset.settings.cell_meters), -1)
+    distance_m = np.linalg.norm(grid.local_meters(centers, np.array(places)[:, None]), axis=-1)
+    nearest = distance_m.argmin(1)
+    figure, [axes] = new_figure("Dayparting vectors" + " (simulated data)" * dataset.settings.simulated)
+    image = axes.imshow(encodings.dayparting_table(dataset, cells)[nearest], aspect="auto", cmap="magma")
+    labels = [
+        f"{y:.4f}, {x:.4f}\n{m:,.0f} m away"
+        for (y, x), m in zip(centers[nearest], distance_m.min(1), strict=True)
+    ]
+    axes.set(xlabel=f"Hour ({dataset.read_settings.timezone})", yticks=range(len(places)), yticklabels=labels)
+    axes.grid(False)
+    figure.colorbar(image, label="Standard deviations above the mean cell")
+    return figure

@@ -7,6 +7,15 @@ from tulse_jax.settings import Settings, setting
 LINKERS = {
     "tulse": ".papers:Tulse",
     "evidence": ".evidence.linker:EvidenceLinker",
+    "naive_bayes": ".classical:NaiveBayes",
+    "aaf": ".classical:AverageAccessFeature",
+    "lcss": ".classical:Lcss",
+    "lda": ".classical:Lda",
+    "svm": ".classical:Svm",
+    "tuler": ".papers:Tuler",
+    "tular": ".papers:Tular",
+    "tulam": ".papers:Tulam",
+    "maintul": ".maintul:MainTul",
 }
 """Name to module and class. They are imported only when used."""
 
@@ -28,6 +37,12 @@ class LinkerSettings(Settings):
     )
     heads: int = setting(6, "Attention heads of TULSE and TULAM.", least=1)
     dropout: float | None = setting(None, "Dropout rate. Unset: the model's own.", least=0, most=0.99)
+    averaging: float = setting(
+        0.7,
+        "Share of earlier epochs in a network's running average of weights; 0 for none.",
+        least=0,
+        most=0.99,
+    )
     batching: str = setting(
         "by_length",
         "shuffled is several times slower, and is there to compare with.",
@@ -40,3 +55,13 @@ class LinkerSettings(Settings):
 class LinkSettings(Settings):
     top_k: int = setting(5, "Users to list for each trajectory.", least=1)
     pool: bool = setting(False, "Give one answer for all the trajectories of each pseudonym.")
+
+
+@dataclasses.dataclass(frozen=True)
+class CompareSettings(Settings):
+    models: str = setting(
+        "evidence,tulse,naive_bayes",
+        "Linkers, with commas between. A variant adds settings after colons, as in tulse:heads=2:dropout=0.5.",
+    )
+    seeds: str = setting("0", "Training seeds, with commas between.")
+    outside: str = setting("", "Other models' rankings to score too, as name=file, with commas between.")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+import optax
 from etils import epath
 
 from tulse_jax.console import progress_bar, say
@@ -26,13 +27,13 @@ from tulse_jax.training.task import Params, Task
 def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Params, Progress]:
     """Start or resume a run. Returns the weights of its best epoch."""
 
-    def init(seed: jax.Array) -> tuple[State, Params]:
+    def init(seed: jax.Array) -> tuple[State, Params, Params]:
         params = task.init(jax.random.key(seed, impl="rbg"))  # Compiles in a fraction of Threefry's time.
-        return State(params, task.optimizer.init(params)), params
+        return State(params, task.optimizer.init(params)), params, params
 
     with contextlib.closing(Checkpoints(folder)) as checkpoints, _termination() as terminated:
         fresh = jax.device_get(jit(init)(settings.seed))
-        (state, best), progress = checkpoints.restore(fresh) or (fresh, Progress())
+        (state, average, best), progress = checkpoints.restore(fresh) or (fresh, Progress())
         if progress.epochs > task.epochs:
             raise InputError(
                 f"This run has done {progress.epochs} epochs. Ask for as many, or use another --workdir."
@@ -59,14 +60,17 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
                     due = time.monotonic() - saved_at >= settings.checkpoint_seconds
                     stop, due = hosts.on_any_host(terminated.is_set(), due)
                     if stop or due:
-                        checkpoints.save((stepper.state(), best), progress)
+                        checkpoints.save((stepper.state(), average, best), progress)
                         saved_at = time.monotonic()
                     if stop:
                         raise Preempted("Stopped and saved. The same command resumes.")
                 state = stepper.state()
-                if _close_epoch(progress, task.evaluate(state.params), task):
-                    best = state.params
-                checkpoints.save((state, best), progress)
+                average = optax.incremental_update(
+                    state.params, average, 1 - task.averaging * (progress.epochs > 0)
+                )
+                if _close_epoch(progress, task.evaluate(average), task):
+                    best = average
+                checkpoints.save((state, average, best), progress)
     return best, progress
 
 

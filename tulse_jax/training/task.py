@@ -28,3 +28,5 @@ class Task:
     evaluate: Callable[[Params], float | None]
     """Higher is better. None where there is no validation set, and the last epoch then counts as best."""
     constants: Any = None
+    averaging: float = 0.0
+    """What is evaluated and kept is a running average of the weights, with this share for earlier epochs."""

@@ -1,0 +1,26 @@
+"""Train several linkers, variants and seeds on the same shards, and write one table. Finished runs are skipped."""
+
+import dataclasses
+
+from launch import command, inputs
+from tulse_jax.linking.settings import CompareSettings, LinkerSettings
+from tulse_jax.training.settings import MachineSettings, TrainSettings
+
+GROUPS = (CompareSettings, *inputs.DATA_GROUPS, TrainSettings, LinkerSettings, MachineSettings)
+
+
+def job(values: command.Values) -> None:
+    wanted = command.take(values, CompareSettings)
+    source, workdir = inputs.source_and_workdir(values, "compare")
+    from tulse_jax.jobs import compare
+
+    compare(source, workdir, **dataclasses.asdict(wanted), **values)
+    print(f"Tables are in {workdir}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command.run(job, __doc__, GROUPS, arguments, tolerated=inputs.MODEL_GROUPS)
+
+
+if __name__ == "__main__":
+    main()

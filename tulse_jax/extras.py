@@ -1,0 +1,15 @@
+"""Optional libraries."""
+
+import importlib
+from types import ModuleType
+
+from tulse_jax.errors import InputError
+
+
+def baseline_library(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {name.partition('.')[0]}. In the project's folder, run: pip install '.[baselines]'"
+        ) from error
