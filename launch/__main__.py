@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-COMMANDS = ("train", "prepare", "link", "detect", "compare", "export", "simulate")
+COMMANDS = ("train", "prepare", "link", "detect", "compare", "export", "protect", "audit", "simulate")
 
 
 def main() -> None:

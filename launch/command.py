@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,11 @@ def _expanded(arguments: Sequence[str], beside: Path, depth: int = 0) -> Iterato
         yield from _expanded(words, path.parent, depth + 1)
 
 
-def _help(description: str, groups: Sequence[type[Settings]]) -> str:
+def _help(description: str, groups: Sequence[type[Settings]], without: Collection[str]) -> str:
     lines = [description.strip(), "", "  --flagfile", "      A file of flags, or a preset by its bare name."]
     for group in groups:
         lines.append("")
-        for field in dataclasses.fields(group):
+        for field in (field for field in dataclasses.fields(group) if field.name not in without):
             choices = f" One of: {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
             lines.append(f"  --{field.name}" + ("" if field.default is None else f"={field.default}"))
             lines.append(
@@ -64,12 +64,16 @@ def _help(description: str, groups: Sequence[type[Settings]]) -> str:
 
 
 def parse(
-    arguments: Sequence[str], groups: Sequence[type[Settings]], tolerated: Sequence[type[Settings]] = ()
+    arguments: Sequence[str],
+    groups: Sequence[type[Settings]],
+    tolerated: Sequence[type[Settings]] = (),
+    without: Collection[str] = (),
 ) -> Values:
-    """A flagfile may also hold the `tolerated` settings, so that one preset serves several commands."""
+    """A flagfile may also hold the `tolerated` settings and those it goes `without`, so presets serve all commands."""
     parser = flags.FlagValues()
-    own = {field.name: field for group in groups for field in dataclasses.fields(group)}
-    for name, field in ({f.name: f for group in tolerated for f in dataclasses.fields(group)} | own).items():
+    own = {f.name: f for group in groups for f in dataclasses.fields(group) if f.name not in without}
+    others = {f.name: f for group in (*tolerated, *groups) for f in dataclasses.fields(group)}
+    for name, field in (others | own).items():
         _DEFINE[value_type(field)](name, field.default, field.metadata["help"], flag_values=parser)
     expanded = list(_expanded(arguments, Path()))
     for argument, from_file in expanded:
@@ -104,13 +108,14 @@ def run(
     groups: Sequence[type[Settings]],
     arguments: Sequence[str] | None = None,
     tolerated: Sequence[type[Settings]] = (),
+    without: Collection[str] = (),
 ) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"--help", "-h", "--helpfull"} & set(arguments):
-        print(_help(description or "", groups))
+        print(_help(description or "", groups, without))
         return
     try:
-        job(parse(arguments, groups, tolerated))
+        job(parse(arguments, groups, tolerated, without))
     except InputError as error:
         _stop(f"error: {error}", 2)
     except OSError as error:

@@ -8,9 +8,11 @@ from tulse_jax.errors import InputError
 if TYPE_CHECKING:
     from tulse_jax.jobs import compare, prepare
     from tulse_jax.model import Model, fit, load
+    from tulse_jax.privacy.jobs import audit, protect
 
-__all__ = ["InputError", "Model", "compare", "fit", "load", "prepare"]
+__all__ = ["InputError", "Model", "audit", "compare", "fit", "load", "prepare", "protect"]
 _HOMES = {"Model": "model", "fit": "model", "load": "model", "prepare": "jobs", "compare": "jobs"}
+_HOMES |= {"audit": "privacy.jobs", "protect": "privacy.jobs"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
 """Everything that the library prints. Text from an input is never taken for markup."""
 
+import contextlib
+from collections.abc import Iterator
+
 from rich import progress
 from rich.console import Console
 
@@ -22,3 +25,12 @@ def progress_bar() -> progress.Progress:
     return progress.Progress(
         *columns, console=console, transient=True, refresh_per_second=2, disable=not shown
     )
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    before, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = before

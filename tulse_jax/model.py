@@ -44,7 +44,7 @@ class Model:
         return storage.read_versioned(self.workdir / "metrics.json", FORMAT_VERSION)
 
     @functools.cached_property
-    def _linker(self) -> Linker:
+    def linker(self) -> Linker:
         if self.name in DETECTORS:
             raise InputError(
                 f"{self.workdir} holds {self.name}, which detects dummies. Linking needs a linker."
@@ -52,7 +52,7 @@ class Model:
         return load_linker(self._run, self._dataset)
 
     @functools.cached_property
-    def _detector(self) -> Detector:
+    def detector(self) -> Detector:
         if self.name not in DETECTORS:
             raise InputError(
                 f"{self.workdir} holds {self.name}, a linker. Train --model=dummy_detector to detect."
@@ -67,7 +67,7 @@ class Model:
         self, data: Source, gallery: Source | None = None, **settings: Any
     ) -> Iterator[pa.Table]:
         refuse_unknown(settings, ReadSettings, LinkSettings)
-        return link.link(self._linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
+        return link.link(self.linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
 
     def link(self, data: Source, gallery: Source | None = None, **settings: Any) -> pa.Table:
         """The likeliest users of each trajectory. The settings are the flags of `launch.link`."""
@@ -75,7 +75,7 @@ class Model:
 
     def detect_in_pieces(self, data: Source, **settings: Any) -> Iterator[pa.Table]:
         refuse_unknown(settings, ReadSettings, DetectSettings)
-        detector = self._detector
+        detector = self.detector
         wanted = DetectSettings.pick({"max_gap_seconds": detector.settings.max_gap_seconds} | settings)
         with loaded(
             data, self._reading(settings), self._dataset.settings, self.workdir, needs_user=False

@@ -42,7 +42,7 @@ def test_more_epochs_continue_a_run_and_other_changes_are_refused(city, tulse, t
 
 
 def test_a_prediction_depends_on_neither_padding_nor_company(tulse):
-    linker, queries = tulse._linker, dataset_in(tulse.workdir).load(["test"])
+    linker, queries = tulse.linker, dataset_in(tulse.workdir).load(["test"])
     together = linker.score(queries).log_probability
     for row in range(0, len(queries), 11):
         np.testing.assert_allclose(

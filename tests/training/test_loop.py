@@ -84,7 +84,7 @@ def test_a_plan_takes_every_sequence_once_and_whole(by_host, batch_size):
 
 @pytest.fixture(scope="module")
 def tulse_task(tulse):
-    task = Tulse(dataset_in(tulse.workdir), tulse._linker.settings, tulse._linker.training).task()
+    task = Tulse(dataset_in(tulse.workdir), tulse.linker.settings, tulse.linker.training).task()
     params = jax.device_get(jax.jit(task.init)(jax.random.key(0)))
     [batch] = [batch for shape, batch in task.batches(0) if shape == 2][:1]
     return (

@@ -5,11 +5,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
+import duckdb
+import numpy as np
 import pyarrow as pa
 from etils import epath
 
 from tulse_jax import storage
 from tulse_jax.data import summary
+from tulse_jax.data.copies import CopyFinder
 from tulse_jax.data.reader.points import Points, spilling_database
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.segment import Segmented, segment
@@ -17,8 +20,21 @@ from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import Trajectories
 
 
+@dataclasses.dataclass(frozen=True)
+class Whole:
+    """All of an input at once, in order of user."""
+
+    trajectories: Trajectories
+    users: pa.Array
+    names: pa.Array
+    copies: np.ndarray
+    """The trajectories that repeat another, if that was asked, and next the group of each."""
+    copy_group: np.ndarray
+
+
 @dataclasses.dataclass
 class Loaded:
+    database: duckdb.DuckDBPyConnection
     points: Points
     settings: DataSettings
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -35,14 +51,24 @@ class Loaded:
     def describe(self) -> dict:
         return self.points.describe() | {"dropped": dict(self.points.dropped + self.dropped)}
 
-    def whole(self) -> tuple[Trajectories, pa.Array]:
-        """All the trajectories at once, and their users."""
-        parts, users = [], []
+    def whole(self, with_copies: bool = False) -> Whole:
+        parts: list[Segmented] = []
+        finder = CopyFinder(self.database)
         for found in self.partitions():
-            first = sum(map(len, users))
-            parts.append(dataclasses.replace(found.trajectories, user=found.trajectories.user + first))
-            users.append(found.users)
-        return Trajectories.join(parts), pa.concat_arrays(users)
+            first_user, first_id = (
+                sum(len(part.users) for part in parts),
+                sum(len(part.names) for part in parts),
+            )
+            if with_copies:
+                finder.add(found.trajectories, first_id, first_user)
+            numbered = dataclasses.replace(found.trajectories, user=found.trajectories.user + first_user)
+            parts.append(dataclasses.replace(found, trajectories=numbered))
+        return Whole(
+            Trajectories.join([part.trajectories for part in parts]),
+            pa.concat_arrays([part.users for part in parts]),
+            pa.concat_arrays([part.names for part in parts]),
+            *finder.groups()[:2],
+        )
 
 
 @contextlib.contextmanager
@@ -59,5 +85,7 @@ def loaded(
         spilling_database(scratch, reading.memory_limit_mb) as database,
     ):
         yield Loaded(
-            Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user), settings
+            database,
+            Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user),
+            settings,
         )

@@ -22,7 +22,7 @@ def run_lengths(starts: np.ndarray) -> np.ndarray:
 
 def first_of_run(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """For each item, the value at the start of its run."""
-    return np.repeat(values[starts], run_lengths(starts))
+    return np.repeat(values[starts], run_lengths(starts), axis=0)
 
 
 def positions(lengths: np.ndarray) -> np.ndarray:

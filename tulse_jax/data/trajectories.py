@@ -51,6 +51,11 @@ class Trajectories:
         """For each point, the index of its trajectory."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @functools.cached_property
+    def degrees(self) -> np.ndarray:
+        """[points, (latitude, longitude)]"""
+        return np.stack([self.latitude, self.longitude], -1)
+
     @property
     def start_us(self) -> np.ndarray:
         return self.time_us[self.offsets[:-1]]
@@ -62,15 +67,15 @@ class Trajectories:
     def take(self, rows: np.ndarray) -> Self:
         """Some trajectories, by index or by mask."""
         lengths = self.lengths[rows]
-        return self._with_points(ragged.ranges(self.offsets[:-1][rows], lengths), self.user[rows], lengths)
+        return self.with_points(ragged.ranges(self.offsets[:-1][rows], lengths), self.user[rows], lengths)
 
     def only_points(self, mask: np.ndarray) -> Self:
-        return self._with_points(mask, self.user, np.bincount(self.owner[mask], minlength=len(self)))
+        return self.with_points(mask, self.user, np.bincount(self.owner[mask], minlength=len(self)))
 
     def thinned(self) -> Self:
         return self if self.kept.all() else self.only_points(self.kept)
 
-    def _with_points(self, points: np.ndarray, user: np.ndarray, lengths: np.ndarray) -> Self:
+    def with_points(self, points: np.ndarray, user: np.ndarray, lengths: np.ndarray) -> Self:
         return type(self)(user, lengths, **{name: getattr(self, name)[points] for name in POINT_TYPES})
 
     @classmethod

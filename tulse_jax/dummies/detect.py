@@ -1,6 +1,7 @@
 """Point a trained detector at GPS tracks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +9,14 @@ from scipy import special
 
 from tulse_jax.console import say
 from tulse_jax.data import clock, ragged
-from tulse_jax.data.load import Loaded
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import evaluation, sections
 from tulse_jax.dummies.detector import Detector
 from tulse_jax.dummies.sections import TRACK_SECTIONS
 from tulse_jax.dummies.settings import DetectSettings
+
+if TYPE_CHECKING:
+    from tulse_jax.data.load import Loaded
 
 SCHEMA = pa.schema(
     {
@@ -46,6 +49,12 @@ def score_trajectories(
     return counts, scores
 
 
+def suspicion_of(detector: Detector) -> Callable[[Trajectories], np.ndarray]:
+    return lambda trajectories: score_trajectories(detector, trajectories, detector.settings.max_gap_seconds)[
+        1
+    ]
+
+
 def is_dummy(
     detector: Detector, counts: np.ndarray, scores: np.ndarray, false_alarm_rate: float
 ) -> np.ndarray:
@@ -54,7 +63,7 @@ def is_dummy(
     return scores > limits[np.minimum(counts, TRACK_SECTIONS)]
 
 
-def detect(detector: Detector, source: Loaded, settings: DetectSettings) -> Iterator[pa.Table]:
+def detect(detector: Detector, source: "Loaded", settings: DetectSettings) -> Iterator[pa.Table]:
     unused = [] if "user" in source.points.columns else ["pseudonym"]
     emptied = source.points.emptied().rename_columns(["pseudonym", "trajectory"])
     total, scored, flagged = len(emptied), 0, 0

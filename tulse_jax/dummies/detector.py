@@ -129,7 +129,7 @@ class Detector(abc.ABC):
         whole = found.leading[np.arange(len(counts)), counts - 1]
         return np.bincount(trajectory, whole * counts) / np.bincount(trajectory, counts)
 
-    def task(self, train: Tracks, evaluate: Callable[[], float]) -> Task:
+    def task(self, train: Tracks, evaluate: Callable[[], float | None]) -> Task:
         self.prepare(train)
         crowd, host = Crowd.of_tracks(train.degrees, train.user), hosts.this_host()
         size, count = self.training.batch_size or self.batch_size, min(len(train), EPOCH_TRACKS)
@@ -151,7 +151,7 @@ class Detector(abc.ABC):
                         {name: array[rows[host_rows(len(rows), host)]] for name, array in examples.items()},
                     )
 
-        def with_params(params: Params) -> float:
+        def with_params(params: Params) -> float | None:
             self.arrays |= weights.flatten(params)
             return evaluate()
 
@@ -173,7 +173,7 @@ class Detector(abc.ABC):
             evaluate=with_params,
         )
 
-    def fit(self, train: Tracks, evaluate: Callable[[], float], checkpoints: epath.Path) -> Progress:
+    def fit(self, train: Tracks, evaluate: Callable[[], float | None], checkpoints: epath.Path) -> Progress:
         from tulse_jax.training import loop  # Orbax is slow to import, and scoring does without it.
 
         params, progress = loop.train(self.task(train, evaluate), self.training, checkpoints)

@@ -39,7 +39,7 @@ class Crowd:
         self, start: np.ndarray, user: np.ndarray, points: int, k: int, random: np.random.Generator
     ) -> np.ndarray:
         """[tracks, k, points, 2]: the beginnings of other users' tracks that start near these."""
-        long = np.flatnonzero(self.lengths >= points)
+        long = np.flatnonzero(self.lengths >= min(points, np.quantile(self.lengths, 0.9, method="lower")))
         result = np.empty((len(user), k), np.int64)
         firsts = ragged.offsets_of(self.lengths)
         # A user borrows from those whose number differs in one random bit, which can never be themselves.
@@ -58,7 +58,10 @@ class Crowd:
             nearest = np.arange(min(max(k, REPLAY_NEIGHBOURS), len(lenders))) + 1
             found = tree.query(grid.earth_centered_meters(*start[borrowers].T).T, nearest)[1]
             result[borrowers] = lenders[random.permuted(found, axis=1)[:, np.arange(k) % len(nearest)]]
-        return self.degrees[firsts[result][..., None] + np.arange(points)]
+        last = self.lengths[result][..., None] - 1  # A track that is too short is walked back and forth.
+        return self.degrees[
+            firsts[result][..., None] + last - np.abs(last - np.arange(points) % np.maximum(2 * last, 1))
+        ]
 
 
 def cells_of(degrees: np.ndarray) -> np.ndarray:
@@ -69,6 +72,8 @@ def cells_of(degrees: np.ndarray) -> np.ndarray:
 class Request:
     real: np.ndarray
     """[tracks, 1, points]"""
+    lengths: np.ndarray
+    """[tracks, 1, 1]. A shorter track is padded with its last point."""
     origin: np.ndarray
     user: np.ndarray
     k: int
@@ -81,11 +86,11 @@ class Request:
 
     @property
     def step(self) -> np.ndarray:
-        return np.abs(np.diff(self.real)).sum(-1, keepdims=True) / max(1, self.shape[-1] - 1)
+        return np.abs(np.diff(self.real)).sum(-1, keepdims=True) / np.maximum(1, self.lengths - 1)
 
     def real_points(self, count: int) -> np.ndarray:
         return np.take_along_axis(
-            self.real, self.random.integers(self.shape[-1], size=(len(self.real), count, 1)), -1
+            self.real, self.random.integers(self.lengths, size=(len(self.real), count, 1)), -1
         )
 
     def degrees(self, tracks: np.ndarray) -> np.ndarray:
@@ -135,7 +140,7 @@ def rotation(ask: Request) -> np.ndarray:
 def random_pattern(ask: Request) -> np.ndarray:
     """You et al. 2007: horizontal, vertical or diagonal moves towards a random destination."""
     points = [ask.real_points(ask.k)]
-    goal = points[0] + ask.step * (ask.shape[-1] - 1) * _disc(points[0].shape, ask.random)
+    goal = points[0] + ask.step * (ask.lengths - 1) * _disc(points[0].shape, ask.random)
     for _ in range(ask.shape[-1] - 1):
         way, kind = goal - points[-1], ask.random.integers(3, size=goal.shape)
         move = np.sign(way.real) * (kind != 0) + 1j * np.sign(way.imag) * (kind != 1)
@@ -192,9 +197,13 @@ def generate(
     k: int,
     crowd: Crowd,
     random: np.random.Generator,
+    lengths: np.ndarray | None = None,
 ) -> np.ndarray:
-    """[tracks, k, points, 2] from real tracks of one length, [tracks, points, 2]."""
+    """[tracks, k, points, 2] from real tracks, [tracks, points, 2]."""
     origin = degrees[:, None, :1]
     meters = grid.local_meters(degrees[:, None], origin)
-    ask = Request(meters[..., 0] + 1j * meters[..., 1], origin, user, k, crowd, random)
+    lengths = np.full(len(degrees), degrees.shape[1]) if lengths is None else lengths
+    ask = Request(
+        meters[..., 0] + 1j * meters[..., 1], lengths[:, None, None], origin, user, k, crowd, random
+    )
     return ask.degrees(generator(ask))

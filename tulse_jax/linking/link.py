@@ -79,9 +79,9 @@ def _use_other_gallery(linker: Linker, gallery: Source, reading: ReadSettings) -
     dataset = linker.dataset
     with loaded(gallery, reading, dataset.settings, dataset.folder.parent, needs_user=True) as known:
         _refuse_other_kind(known, dataset)
-        trajectories, users = known.whole()
-    linker.use_gallery(trajectories.thinned(), len(users))
-    return users
+        whole = known.whole()
+    linker.use_gallery(whole.trajectories.thinned(), len(whole.users))
+    return whole.users
 
 
 def _own_gallery(dataset: Dataset, queries: list[Segmented]) -> Trajectories:

@@ -34,7 +34,7 @@ _SPELLED = _formats(
 )
 
 # DuckDB's own cast ignores an offset or a PM and takes 01/02/03 for the year 1, so it sees only plain ISO.
-MACROS = rf"""
+MACROS = r"""
 CREATE MACRO tidy(text) AS nullif(CASE WHEN text >= '0' AND text < '~' AND right(text, 1) BETWEEN '0' AND '~'
     THEN text ELSE trim(text, ' ' || chr(9) || chr(160)) END, '');
 CREATE MACRO degrees(text) AS coalesce(
@@ -48,7 +48,7 @@ CREATE MACRO from_epoch(n) AS CASE WHEN abs(n) < 1e11 THEN try_cast(n * 1e6 AS B
 CREATE MACRO is_plain(text) AS text LIKE '____-__-_____:__:__';
 CREATE MACRO is_compact(text) AS strlen(text) IN (12, 14)
     AND regexp_matches(text, '^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d)+$');
-CREATE MACRO is_number(text) AS regexp_matches(text, '^-?\d+([.,]\d+|[.,]\d{{9,}}[eE]\+?\d+)?$');
+CREATE MACRO is_number(text) AS regexp_matches(text, '^-?\d+([.,]\d+|[.,]\d{9,}[eE]\+?\d+)?$');
 CREATE MACRO zone_of(text) AS regexp_extract(text,
     '(?i):\d\d(?:[.,]\d+)?(?: ?[ap]m)?( ?(?:z|utc|gmt)? ?(?:[+-]\d\d?(?::?\d\d)?)?)$', 1);
 CREATE MACRO offset_us(zone) AS if(contains(zone, '-'), -1, 1) * 60000000::BIGINT * (

@@ -14,7 +14,9 @@ from tulse_jax.linking.evidence.retrieval import Retriever
 class Known:
     """In an order that depends on their content alone, so that users' names and order change nothing."""
 
-    def __init__(self, trajectories: Trajectories, users: int, timezone: str) -> None:
+    def __init__(
+        self, trajectories: Trajectories, users: int, timezone: str, disguised: Trajectories | None = None
+    ) -> None:
         signature = np.zeros(users, np.int64)
         np.add.at(
             signature,
@@ -26,6 +28,9 @@ class Known:
         order = np.lexsort((trajectories.cell[trajectories.offsets[:-1]], trajectories.start_us, user))
         self.trajectories = dataclasses.replace(trajectories, user=user).take(order)
         self.marks, self.users = marks_of(self.trajectories, timezone), users
+        self.timezone = timezone
+        self.as_asked = self.trajectories if disguised is None else disguised.take(order)
+        """How each looks as a query: the same, unless a protection has been applied."""
 
     def index(self, dates: bool, mask: np.ndarray | None = None) -> tuple[Gallery, Retriever]:
         """Of the trajectories in a mask, or of all."""

@@ -1,5 +1,6 @@
 """The evidence linker."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,9 +98,8 @@ class EvidenceLinker(Linker):
         log_probability = opinion.log_probability(self.arrays["calibration"])[:, :-1]
         return Scores(opinion.users, log_probability, special.softmax(opinion.logits, 1)[:, ABSENT])
 
-    def _watched(self) -> tuple[Trajectories, np.ndarray]:
+    def _watched(self, validation: Trajectories) -> tuple[Trajectories, np.ndarray]:
         """The validation set, or a sample of a large one, and the weight of each trajectory."""
-        validation = self.dataset.load(["validation"])
         order = np.argsort(ragged.mix(validation.start_us, validation.cell[validation.offsets[:-1]]))
         validation = validation.take(
             order[np.cumsum(np.minimum(validation.lengths[order], packs.PACK_POINTS)) <= WATCHED_POINTS]
@@ -111,14 +111,25 @@ class EvidenceLinker(Linker):
         return validation, sizes[validation.user] / np.bincount(validation.user)[validation.user]
 
     def fit(self, checkpoints: epath.Path) -> Progress:
+        return self.fit_on(self.dataset.load(["train"]), self.dataset.load(["validation"]), checkpoints)
+
+    def fit_on(
+        self,
+        labelled: Trajectories,
+        validation: Trajectories,
+        checkpoints: epath.Path,
+        points: int = training.POINTS,
+        disguised: Trajectories | None = None,
+    ) -> Progress:
+        """With `disguised`, the same trajectories under a protection, a trained linker goes on to adapt to it."""
         from tulse_jax.training.loop import train  # Orbax is slow to import, and scoring does without it.
 
-        known = Known(self.dataset.load(["train"]), self.users, self._timezone)
-        examples = training.examples_of(known, self._split, self.settings.dates, self.training.seed)
-        self.arrays |= {"scaling": training.scaling_of(examples), "calibration": NEUTRAL}
+        known = Known(labelled, self.users, self._timezone, disguised)
+        examples = training.examples_of(known, self._split, self.settings.dates, self.training.seed, points)
+        self.arrays = {"scaling": training.scaling_of(examples), "calibration": NEUTRAL} | self.arrays
         self._use(known)
-        del known
-        watched, importance = self._watched()
+        del known, labelled
+        watched, importance = self._watched(validation)
         layout = packs.layout(watched.lengths)
         filled = list(map(self._filler(watched), layout)) if layout else []
 
@@ -128,11 +139,10 @@ class EvidenceLinker(Linker):
         def evaluate(params: Params) -> float | None:
             return opinion(params).likelihood(NEUTRAL, watched.user, importance) if layout else None
 
-        params, progress = train(
-            training.task_of(examples, self.arrays["scaling"], self.training, evaluate),
-            self.training,
-            checkpoints,
-        )
+        task = training.task_of(examples, self.arrays["scaling"], self.training, evaluate)
+        if disguised is not None:
+            task = dataclasses.replace(task, init=lambda _: weights.unflatten(self.arrays))
+        params, progress = train(task, self.training, checkpoints)
         self.arrays |= weights.flatten(params)
         if layout:
             self.arrays["calibration"] = opinion(params).calibrate(watched.user, importance)

@@ -16,9 +16,11 @@ PACKS_AT_ONCE = 32
 THREADS = min(8, os.cpu_count() or 1)
 
 
-def spread_points(firsts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of a trajectory longer than a pack, points evenly spread from end to end. Also the new lengths."""
-    taken = np.minimum(lengths, PACK_POINTS)
+def spread_points(
+    firsts: np.ndarray, lengths: np.ndarray, most: int = PACK_POINTS
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of a trajectory that is too long, points evenly spread from end to end. Also the new lengths."""
+    taken = np.minimum(lengths, most)
     stride = np.repeat((lengths - 1) / np.maximum(taken - 1, 1), taken)
     return np.repeat(firsts, taken) + np.rint(ragged.positions(taken) * stride).astype(np.int64), taken
 

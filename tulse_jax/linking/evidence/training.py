@@ -12,6 +12,7 @@ from tulse_jax.errors import InputError
 from tulse_jax.linking.evidence import packs
 from tulse_jax.linking.evidence.episodes import Episode, episodes
 from tulse_jax.linking.evidence.known import Known
+from tulse_jax.linking.evidence.marks import marks_of
 from tulse_jax.linking.evidence.network import ABSENT, MISSED, EvidenceNetwork
 from tulse_jax.linking.evidence.statistics import View
 from tulse_jax.training import hosts
@@ -29,13 +30,15 @@ PARALLEL_GALLERY_POINTS = 2_000_000
 
 def rehearse(known: Known, episode: Episode) -> list[Batch]:
     """The packs of one episode, with the right answer for each slot."""
-    trajectories, batches = known.trajectories, []
+    shown, batches = episode.queries[known.as_asked.lengths[episode.queries] > 0], []
+    if not len(shown):
+        return []
     gallery, retriever = known.index(episode.view == View.DATED, episode.known)
-    views = np.broadcast_to(episode.view, len(trajectories))
-    for slots in packs.layout(trajectories.lengths[episode.queries]):
-        rows = np.where(slots < 0, -1, episode.queries[slots])
-        batch = packs.fill(gallery, retriever, known.marks, trajectories.offsets, views, rows, CANDIDATES)
-        true = trajectories.user[rows]
+    queries = known.as_asked.take(shown)
+    marks, views = marks_of(queries, known.timezone), np.full(len(shown), episode.view)
+    for rows in packs.layout(queries.lengths):
+        batch = packs.fill(gallery, retriever, marks, queries.offsets, views, rows, CANDIDATES)
+        true = known.trajectories.user[shown[rows]]
         is_true = batch["users"] == true[..., None]
         other = CANDIDATES + 2 + np.where(gallery.points[true] > 0, MISSED, ABSENT)
         batch["label"] = np.where(is_true.any(-1), is_true.argmax(-1), other).astype(np.int32)
@@ -44,8 +47,8 @@ def rehearse(known: Known, episode: Episode) -> list[Batch]:
     return batches
 
 
-def examples_of(known: Known, split: str, dates: bool, seed: int) -> Batch:
-    planned = episodes(known.trajectories, split, dates, POINTS, np.random.default_rng(seed))
+def examples_of(known: Known, split: str, dates: bool, seed: int, points: int) -> Batch:
+    planned = episodes(known.trajectories, split, dates, points, np.random.default_rng(seed))
     with ThreadPoolExecutor(
         packs.THREADS if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else 1
     ) as pool:

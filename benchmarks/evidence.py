@@ -1,0 +1,80 @@
+"""The evidence linker on users, cities and years that its training never saw."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import tulse_jax
+from launch import command
+from tulse_jax import storage
+from tulse_jax.console import console
+from tulse_jax.data.shards import Dataset
+from tulse_jax.linking.outside import points_of
+from tulse_jax.rates import auroc
+from tulse_jax.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Folders(Settings):
+    home: str | None = setting(None, "A work folder with a balanced split and a trained evidence linker.")
+    abroad: str | None = setting(None, "A work folder of another city.")
+    later: str | None = setting(None, "A work folder with a temporal split.")
+
+
+def sides(workdir: str) -> tuple[pa.Table, pa.Table]:
+    """The known points and the test points."""
+    points = pa.concat_tables(points_of(Dataset(storage.locate(workdir) / "data"))).drop_columns(
+        ["cell", "kept"]
+    )
+    is_test = pc.equal(points["split"], "test")
+    return points.filter(pc.invert(is_test)).drop_columns("split"), points.filter(is_test).drop_columns(
+        "split"
+    )
+
+
+def accuracy(links: pa.Table) -> str:
+    return f"ACC@1 {100 * pc.mean(pc.equal(links['pseudonym'], links['user'])).as_py():.1f} on {len(links):,}"
+
+
+def job(values: command.Values) -> None:
+    folders = Folders(**values)
+    command.required(folders, "home", "abroad", "later")
+    console.quiet, home = True, tulse_jax.load(str(folders.home))
+    known, test = sides(str(folders.home))
+    users = np.random.default_rng(0).permutation(pc.unique(known["user"]).sort().to_numpy(False))
+
+    def of(table: pa.Table, some: np.ndarray) -> pa.Table:
+        return table.filter(pc.is_in(table["user"], pa.array(some)))
+
+    fifth, rest = np.split(users, [len(users) // 5])
+    links = tulse_jax.fit(of(known, rest), cell_meters=100, test_per_user=1).link(
+        test, of(known, rest), top_k=1
+    )
+    absent, doubt = np.isin(links["pseudonym"].to_numpy(), fifth), links["absent_probability"].to_numpy()
+    print(
+        f"A fifth of the users withheld from training and gallery: AUROC {auroc(doubt[absent], doubt[~absent]):.3f}"
+    )
+
+    first, second = np.array_split(users, 2)
+    for name, trained_on in (("other users", first), ("the same users", second)):
+        model = tulse_jax.fit(of(known, trained_on), cell_meters=100, test_per_user=1)
+        print(
+            f"Half the users, trained on {name}: {accuracy(model.link(of(test, second), of(known, second), top_k=1))}"
+        )
+
+    known, test = sides(str(folders.abroad))
+    print(f"Another city: {accuracy(home.link(test, known, top_k=1))}")
+
+    known, test = sides(str(folders.later))
+    for dates in (True, False):
+        model = tulse_jax.fit(known, cell_meters=100, test_per_user=1, dates=dates)
+        print(
+            f"Trained on interleaved dates, pointed at later ones, dates={dates}: {accuracy(model.link(test, known, top_k=1))}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    command.run(job, __doc__, (Folders,))

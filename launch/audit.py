@@ -1,0 +1,24 @@
+"""Attack location data as a release would be attacked, try the protections, and write a report."""
+
+from launch import command, inputs
+from tulse_jax.errors import InputError
+from tulse_jax.privacy.settings import SPLIT_SETTINGS, AuditSettings
+
+
+def job(values: command.Values) -> None:
+    source, workdir = inputs.source_and_workdir(values, "audit")
+    if source is None:
+        raise InputError("An audit reads the raw data. Pass --input.")
+    from tulse_jax.privacy.jobs import audit
+
+    audit(source, workdir, **values)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command.run(
+        job, __doc__, (AuditSettings, *inputs.DATA_GROUPS), arguments, inputs.MODEL_GROUPS, SPLIT_SETTINGS
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from helpers import as_points, dataset_in, stored
+
+import tulse_jax
+from tulse_jax.data.settings import CitySettings
+from tulse_jax.data.simulate import simulated_table
+from tulse_jax.linking.evidence import packs, training
+from tulse_jax.linking.evidence.episodes import episodes
+from tulse_jax.linking.evidence.gallery import Gallery
+from tulse_jax.linking.evidence.known import Known
+from tulse_jax.linking.evidence.marks import marks_of
+from tulse_jax.linking.evidence.statistics import View, statistics
+from tulse_jax.rates import auroc
+
+pytestmark = pytest.mark.xdist_group("evidence")
+USERS = 30
+
+
+@pytest.fixture(scope="module")
+def two_years():
+    return simulated_table(CitySettings(USERS, 300, days=730))
+
+
+@pytest.fixture(scope="module")
+def this_year(two_years):
+    return two_years.filter(pc.equal(pc.year(two_years["time"]), 2024))
+
+
+@pytest.fixture(scope="module")
+def model(this_year):
+    return tulse_jax.fit(this_year)
+
+
+def accuracy(model, points, **options):
+    links = model.link(points, top_k=1, **options)
+    return pc.mean(pc.equal(links["pseudonym"], links["user"])).as_py()
+
+
+def test_it_beats_counting_and_is_calibrated(model, this_year):
+    test = model.metrics["test"]
+    assert test["acc@1"] > tulse_jax.fit(this_year, "naive_bayes").metrics["test"]["acc@1"]
+    assert test["calibration_error"] < 0.1
+
+
+def test_a_training_trajectory_sees_a_gallery_rebuilt_without_it(model):
+    known = Known(dataset_in(model.workdir).load(["train"]), USERS, "UTC")
+    episode = next(episodes(known.trajectories, "balanced", True, 10**6, np.random.default_rng(0)))
+    assert not episode.known[episode.queries].any()
+    episode = dataclasses.replace(episode, queries=episode.queries[:1])
+    [batch] = training.rehearse(known, episode)
+
+    rest, own = known.trajectories.take(episode.known), known.trajectories.take(episode.queries)
+    rebuilt = Gallery(marks_of(rest, "UTC"), rest.user[rest.owner], USERS)
+    candidates = np.tile(batch["users"][0, 0], (own.lengths[0], 1))
+    expected = statistics(rebuilt, marks_of(own, "UTC"), candidates, np.full(len(candidates), episode.view))
+    np.testing.assert_array_equal(
+        batch["statistics"][0, : len(candidates)], expected.transpose(1, 2, 0).astype(np.float16)
+    )
+
+
+def test_renaming_and_reordering_users_changes_nothing(model, this_year):
+    renamed = this_year.set_column(0, "user", pc.utf8_reverse(this_year["user"]))
+    other = tulse_jax.fit(renamed.take(np.random.default_rng(0).permutation(len(renamed))))
+    first, second = (
+        sorted(
+            (row["probabilities"], [u[::step] for u in row["ranked_users"]])
+            for row in pq.read_table(m.workdir / "predictions.parquet").to_pylist()
+        )
+        for m, step in ((model, 1), (other, -1))
+    )
+    assert [users for _, users in first] == [users for _, users in second]
+    np.testing.assert_allclose([p for p, _ in first], [p for p, _ in second], atol=1e-6)
+
+
+def test_with_shuffled_labels_it_falls_to_chance(model):
+    table = stored(model.workdir)
+    shuffled = table.set_column(
+        1, "user", table["user"].take(np.random.default_rng(0).permutation(len(table)))
+    )
+    assert tulse_jax.fit(as_points(shuffled)).metrics["test"]["acc@1"] < 2 / USERS
+
+
+def test_pointed_at_next_year_it_does_as_well_as_with_dates_off(model, this_year, two_years):
+    next_year = two_years.filter(pc.equal(pc.year(two_years["time"]), 2025))
+    assert accuracy(model, next_year) >= accuracy(tulse_jax.fit(this_year, dates=False), next_year) - 0.005
+
+
+def test_dates_count_only_where_the_gallery_covers_them(model):
+    linker, queries = model.linker, dataset_in(model.workdir).load(["test"])
+    linker.use_gallery(dataset_in(model.workdir).load(["train"]), USERS)
+
+    def shifted(weeks):
+        return dataclasses.replace(queries, time_us=queries.time_us + weeks * 7 * 86_400 * 10**6)
+
+    assert (linker.views(queries) == View.DATED).mean() > 0.95
+    for near, far in ((60, 300), (-60, -300)):
+        np.testing.assert_array_equal(
+            *(linker.score(shifted(weeks)).log_probability for weeks in (near, far))
+        )
+
+
+def test_link_repeats_the_test_ranks_and_pooling_helps(model):
+    points = as_points(stored(model.workdir, ["test"]))
+    links = model.link(points.drop_columns("user"), top_k=10).to_pandas()
+    expected = {
+        str(r["id"]): r["ranked_users"]
+        for r in pq.read_table(model.workdir / "predictions.parquet").to_pylist()
+    }
+    assert links.groupby("trajectory").user.agg(list).to_dict() == expected
+    assert accuracy(model, points, pool=True) > 0.9 > accuracy(model, points)
+
+
+def test_new_users_in_a_new_city_need_no_training_and_strangers_are_doubted(model, tmp_path):
+    tulse_jax.prepare(simulated_table(CitySettings(90, 150, city_seed=5)), tmp_path)
+    known, test = (as_points(stored(tmp_path, [part])) for part in ("train", "test"))
+    assert accuracy(model, test, gallery=known) > 0.25
+    gallery = known.filter(pc.less(known["user"], "simulated-000070"))
+    links = model.link(test, gallery, top_k=1)
+    stranger, doubt = (
+        pc.greater_equal(links["pseudonym"], "simulated-000070").to_numpy(),
+        links["absent_probability"].to_numpy(),
+    )
+    assert auroc(doubt[stranger], doubt[~stranger]) > 0.6
+
+
+def test_places_without_coordinates(this_year):
+    place = pc.binary_join_element_wise(
+        *(this_year[name].cast(pa.string()) for name in ("latitude", "longitude")), "/"
+    )
+    assert (
+        tulse_jax.fit(this_year.select(["user", "time"]).append_column("poi", place)).metrics["test"]["acc@1"]
+        > 0.3
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_packs_hold_every_trajectory_once(seed):
+    lengths = np.random.default_rng(seed).zipf(1.8, 3000)
+    slots = np.concatenate(packs.layout(lengths))
+    assert sorted(slots[slots >= 0]) == list(range(3000))
+    assert (np.minimum(lengths, packs.PACK_POINTS)[slots] * (slots >= 0)).sum(1).max() <= packs.PACK_POINTS

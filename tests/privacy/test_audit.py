@@ -1,0 +1,155 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import tulse_jax
+from tulse_jax import InputError
+from tulse_jax.data.settings import CitySettings
+from tulse_jax.data.simulate import simulated_table
+from tulse_jax.privacy import mechanisms, risk, trials
+from tulse_jax.privacy.settings import Protection
+
+pytestmark = pytest.mark.xdist_group("audit")
+HOSTILE = "<img src=//127.0.0.1:9/x>"
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    city = simulated_table(CitySettings(20, 100))
+    loner = city[:1].set_column(0, "user", [["=cmd()"]])
+    workdir = tmp_path_factory.mktemp("audit")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            trials, "PROTECTIONS", {"none": Protection("none"), "noise": Protection("noise", meters=5000)}
+        )
+        patch.setattr(trials, "DUMMIES", {"dummies": Protection("dummies", generator="rotation")})
+        data = pa.concat_tables([city, loner]).rename_columns({"user": HOSTILE})
+        return tulse_jax.audit(data, workdir, user_column=HOSTILE, folds=2), workdir, data
+
+
+def test_everyone_with_two_trips_is_assessed_and_each_trip_once(audited):
+    results, workdir, _ = audited
+    same = results["same_period"]
+    assert (same["people"], results["read"]["people"]) == (20, 21)
+    assert same["single"]["attempts"] == results["read"]["trips"] - 1
+    assert same["pooled"]["share"] > 0.9 > same["single"]["share"] > results["past_only"]["chance"]
+    users = pd.read_csv(workdir / "user_risk.csv").set_index("user")
+    assert users.status["'=cmd()"] == "not assessed"
+    assert users.same_period_trips_tested.sum() == same["single"]["attempts"]
+
+
+def test_no_protection_gives_the_baseline_and_protection_less(audited):
+    baseline, (none, noise, dummies) = audited[0]["same_period"]["single"], audited[0]["protections"]
+    assert none["single"]["share"] == pytest.approx(baseline["share"], abs=0.04)
+    assert none["meters_moved"] == none["map_change"] == none["top_place_error_meters"] == 0
+    assert noise["single"]["share"] < none["single"]["share"] / 2
+    assert noise["meters_moved"] == pytest.approx(5000, rel=0.05)
+    assert dummies["dummies"]["anonymity"] < 1.2
+    assert "detector" not in dummies["dummies"]["real_found"]
+
+
+def test_the_page_names_nobody_and_keeps_text_as_text(audited):
+    results, workdir, data = audited
+    page = re.sub(r"base64,[^\"]*", "", (workdir / "report.html").read_text())
+    for text in (page, (workdir / "audit.json").read_text()):
+        assert not re.search(r"simulated-0|cmd\(|4[45]\.\d{3,6}\b|-[23][09]\.\d{3}", text)
+    assert results["read"]["bounding_box"] == [-31, 44, -29, 46]
+    assert HOSTILE not in page
+    assert all(words in page for words in ("&lt;img src=", "lower bound", "not assessed", "data too sparse"))
+    assert tulse_jax.audit(data, workdir, user_column=HOSTILE, folds=2) == results
+    with pytest.raises(InputError, match="--folds=2, not 3"):
+        tulse_jax.audit(data, workdir, user_column=HOSTILE, folds=3)
+
+
+@pytest.mark.skipif(not shutil.which("chromium") and "CI" not in os.environ, reason="needs Chromium")
+def test_a_browser_loads_the_page_with_no_request(audited, tmp_path):
+    def requests_of(html):
+        (tmp_path / "page.html").write_text(html)
+        quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+        options = [
+            *quiet.split(),
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+            f"--user-data-dir={tmp_path}/profile",
+        ]
+        options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+        command = [
+            "chromium",
+            "--headless",
+            *options,
+            f"--log-net-log={tmp_path}/log.json",
+            "--dump-dom",
+            f"file://{tmp_path}/page.html",
+        ]
+        assert (
+            "Privacy audit"
+            in subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+        )
+        events = [
+            event.get("params", {}) for event in json.loads((tmp_path / "log.json").read_text())["events"]
+        ]
+        return [event["url"] for event in events if event.get("initiator") in ("null", "file://")]
+
+    page = re.sub(
+        '<meta http-equiv="Content-Security-Policy"[^>]*>', "", (audited[1] / "report.html").read_text()
+    )
+    assert requests_of(page) == []
+    assert requests_of(page + '<img src="http://127.0.0.1:8099/seen">') == ["http://127.0.0.1:8099/seen"]
+
+
+def test_one_cell_and_no_times_leave_no_more_than_length_does(tmp_path, monkeypatch):
+    def erased(real, protection, random):
+        return mechanisms.coarser_times(mechanisms.coarser_cells(real, 1e6), 1e6)
+
+    city = simulated_table(CitySettings(20, 100))
+    monkeypatch.setattr(trials, "PROTECTIONS", {"erased": Protection("cells")})
+    monkeypatch.setattr(trials, "DUMMIES", {})
+    trips = tulse_jax.protect(city, "none")
+    monkeypatch.setattr(mechanisms, "protect", erased)
+    [row] = tulse_jax.audit(city, tmp_path, folds=2)["protections"]
+    lengths = (
+        trips[0]
+        .to_pandas()
+        .merge(trips[1].to_pandas())
+        .groupby(["trajectory", "original_user"])
+        .size()
+        .reset_index(name="length")
+    )
+    best_by_length = lengths.groupby(["length", "original_user"]).size().groupby("length").max().sum() / len(
+        lengths
+    )
+    assert row["single"]["share"] <= best_by_length < 0.15
+
+
+def test_data_with_no_users_gets_unicity_alone(tmp_path):
+    data = pa.table(
+        {"trip": list("aabbcc"), "time": [1.7e9, 1.7001e9] * 3, "lat": [1.0, 2, 1, 2, 1, 3], "lon": [1.0] * 6}
+    )
+    results = tulse_jax.audit(data, tmp_path)
+    assert results["same_period"] is None
+    assert results["unicity"] == pytest.approx({"1": 1 / 6, "2": 1 / 3, "3": 1 / 3, "4": 1 / 3}, abs=0.02)
+    assert "no user column" in (tmp_path / "report.html").read_text()
+    assert (
+        tulse_jax.audit(data.append_column("user", pc.utf8_upper(data["trip"])), tmp_path / "few")[
+            "past_only"
+        ]
+        is None
+    )
+
+
+def test_nine_in_ten_allows_for_luck():
+    tried, random = np.full(2000, 10), np.random.default_rng(0)
+    equal = risk.exposed(random.binomial(tried, 0.75), tried)
+    assert equal["allowing_for_luck"] < 20 < 400 < equal["observed"]
+    truth = random.beta(3, 1, 2000)
+    assert risk.exposed(random.binomial(tried, truth), tried)["allowing_for_luck"] == pytest.approx(
+        (truth >= 0.9).sum(), rel=0.1
+    )
+    assert risk.exposed(np.array([9]), np.array([9]))["among"] == 0

@@ -1,0 +1,1 @@
+"""Protection mechanisms, and the audit that measures what they leave."""

@@ -1,0 +1,61 @@
+"""The audit as one self-contained page."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from tulse_jax.figures import new_figure
+from tulse_jax.linking.pictures import hpl_figure
+
+FAMILIES = {
+    "cells": "Coarser cells",
+    "times": "Coarser times",
+    "noise": "Noise",
+    "rare_places": "Rare places dropped",
+    "dummies": "Dummies",
+}
+
+
+def percent(share: float) -> str:
+    """Never rounds to all or to none unless that is so."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return "over 99%" if 0.99 < share < 1 else f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
+
+
+def _embedded(figure: Figure) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _trade_off(rows: list[dict[str, Any]], attack: str, title: str) -> Figure:
+    figure, [axes] = new_figure(title)
+    axes.axhline(100 * rows[0][attack]["share"], color="gray", linestyle="--", label="No protection")
+    for (mechanism, label), marker in zip(FAMILIES.items(), "osD^v", strict=True):
+        family = [row for row in rows if row["settings"]["mechanism"] == mechanism]
+        points = [100 * row["map_change"] for row in family], [100 * row[attack]["share"] for row in family]
+        axes.plot(*points, marker + "-" * (mechanism != "dummies"), label=label, clip_on=False)
+    axes.set(xlabel="Change in the visit map (%)", ylabel="Still linked (%)", xlim=(-2, 102), ylim=(0, 102))
+    axes.legend(fontsize="small")
+    return figure
+
+
+def render(results: dict[str, Any]) -> str:
+    figures = {}
+    if same := results["same_period"]:
+        curves = {"same period": same["hpl"]}
+        figures["hpl"] = hpl_figure(curves, same["hpl_equal_risk"], "Risk is not shared equally")
+    if rows := results["protections"]:
+        figures["pooled"] = _trade_off(rows, "pooled", "People, from all their trips")
+        figures["single"] = _trade_off(rows, "single", "Single trips")
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    pages.filters |= {"percent": percent, "number": "{:,.0f}".format}
+    return pages.get_template("report.html").render(
+        **results, figures={name: _embedded(f) for name, f in figures.items()}
+    )

@@ -1,0 +1,50 @@
+"""Settings of protection and of the audit."""
+
+import dataclasses
+
+from tulse_jax.dummies.settings import GENERATORS
+from tulse_jax.settings import Settings, setting
+
+MECHANISMS = {
+    "none": (),
+    "cells": ("meters",),
+    "times": ("hours",),
+    "noise": ("meters",),
+    "rare_places": ("meters", "min_users"),
+    "dummies": ("k", "generator", "detector"),
+}
+"""Each one's own settings."""
+SPLIT_SETTINGS = frozenset(
+    {"min_trajectories", "min_points", "split", "split_seed", "test_per_user", "split_date"}
+)
+"""Those of preparation that protecting and auditing have no use for."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Protection(Settings):
+    mechanism: str | None = setting(None, "The protection.", choices=tuple(MECHANISMS))
+    meters: float = setting(
+        500.0, "cells: their side. noise: the mean distance moved. rare_places: the side of a place.", least=1
+    )
+    hours: float = setting(24.0, "times: round down to this many hours.", least=1 / 3600, most=1e6)
+    min_users: int = setting(5, "rare_places: drop the places that fewer users visit.", least=2)
+    k: int = setting(4, "dummies: how many for each trajectory.", least=1, most=100)
+    generator: str = setting("adtga", "dummies: how to make them.", choices=GENERATORS)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReleaseSettings(Settings):
+    pseudonyms: bool = setting(
+        False, "Also give each person one random identifier. It makes linking far easier."
+    )
+    detector: str | None = setting(None, "dummies: a detector's work folder. Keeps those that fool it best.")
+    seed: int | None = setting(
+        None, "Seed of the noise. Whoever knows it can undo it. Unset: from the system.", least=0
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditSettings(Settings):
+    folds: int = setting(4, "Each trip is held out once, in one of this many turns.", least=2, most=20)
+    protections: bool = setting(True, "Also try the protections, which takes most of the time.")
+    seed: int = setting(0, "Seed of the attack and of the trial protections.", least=0, most=2**31 - 1)

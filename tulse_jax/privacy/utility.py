@@ -1,0 +1,69 @@
+"""What a protection costs, and how well it hides the place where each person is most often."""
+
+import numpy as np
+
+from tulse_jax.data import grid, ragged
+from tulse_jax.data.trajectories import Trajectories
+
+MAP_METERS = 250.0
+PLACE_METERS = 100.0
+LEAST_POINTS, MOST_POINTS = 10, 3000
+SAMPLED_POINTS = 1_000_000
+
+
+def visit_map_change(real: Trajectories, released: Trajectories) -> float:
+    """The share of visits that would have to move to turn one map into the other (total variation)."""
+    if not len(released.cell):
+        return 1.0
+    stride = 1 + len(real.cell) // SAMPLED_POINTS
+    maps = [
+        grid.cell_index(each.latitude[::stride], each.longitude[::stride], MAP_METERS)
+        for each in (real, released)
+    ]
+    weights = np.repeat([1 / len(maps[0]), -1 / len(maps[1])], list(map(len, maps)))
+    return float(
+        np.abs(np.bincount(np.unique(np.concatenate(maps), return_inverse=True)[1], weights)).sum() / 2
+    )
+
+
+def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
+    """Zero for a protection that only removes or adds points."""
+    if len(real.cell) != len(released.cell):
+        return 0.0
+    some = slice(None, None, 1 + len(real.cell) // SAMPLED_POINTS)
+    before, after = (
+        grid.earth_centered_meters(each.latitude[some], each.longitude[some]) for each in (real, released)
+    )
+    return float(np.linalg.norm(after - before, axis=0).mean())
+
+
+def top_places(trips: Trajectories, users: int, spread_meters: float) -> np.ndarray:
+    """[users, 2], or NaN: where each person's points are densest, by mean shift from their busiest block."""
+    user = trips.user[trips.owner]
+    counts = np.bincount(user, minlength=users)
+    some = np.flatnonzero(ragged.positions(counts) % (1 + counts[user] // MOST_POINTS) == 0)
+    user, degrees = user[some], np.stack([trips.latitude[some], trips.longitude[some]], -1)
+    _, block, visits = np.unique(
+        ragged.mix(user, grid.cell_index(*degrees.T, 2 * spread_meters)),
+        return_inverse=True,
+        return_counts=True,
+    )
+    origin, busiest = np.full((users, 2), np.nan), ragged.rank_within(user, -visits[block]) == 0
+    origin[user[busiest]] = degrees[busiest]
+    meters, center = grid.local_meters(degrees, origin[user]), np.zeros((users, 2))
+    for _ in range(20):
+        weight = np.exp(-np.square(meters - center[user]).sum(1) / (2 * (spread_meters * 0.7) ** 2))
+        center = np.stack([np.bincount(user, weight * axis, users) for axis in meters.T], -1) / (
+            np.bincount(user, weight, users)[:, None] + 1e-300
+        )
+    return grid.at_meters(center, origin)
+
+
+def top_place_error_meters(true: np.ndarray, found: np.ndarray) -> float | None:
+    """The median over people. None when most of them have no points left to find it from."""
+    known = np.isfinite(true[:, 0])
+    error = np.nan_to_num(
+        np.linalg.norm(grid.local_meters(found[known], true[known]), axis=-1), nan=np.inf, posinf=np.inf
+    )
+    median = np.quantile(error, 0.5, method="lower") if known.any() else np.inf
+    return float(median) if np.isfinite(median) else None
