@@ -17,12 +17,9 @@ from launch import command
 from tulse_jax.settings import Settings, setting
 
 AGREEMENT = 2e-3
-SIMULATED = {
+SIMULATED: dict[str, tuple[dict, dict]] = {
     "checkins": ({"users": 150, "points_per_user": 380}, {}),
-    "gps": (
-        {"users": 20, "points_per_user": 4000, "sampling": "gps"},
-        {"cell_meters": 150, "test_per_user": 4},
-    ),
+    "gps": ({"users": 20, "points_per_user": 4000, "sampling": "gps"}, {"cell_meters": 150, "test_per_user": 4}),
     "dummies": ({"users": 100, "points_per_user": 20_000, "sampling": "gps"}, {"model": "dummy_cnn"}),
 }
 
@@ -76,9 +73,7 @@ def arithmetic(path: str) -> tuple[float, float]:
     data = np.load(path)
     size = {name.removeprefix("params/"): data[name].size for name in data if name.startswith("params/")}
     if "lengths" not in data:
-        filters = sum(
-            n * (9 - name.startswith("ft") - int(name[-1])) for name, n in size.items() if "kernel_" in name
-        )
+        filters = sum(n * (9 - name.startswith("ft") - int(name[-1])) for name, n in size.items() if "kernel_" in name)
         heads = size["ft_logits/kernel"] + size["rt_logits/kernel"]
         return len(data["label"]) * (4 * filters + 6 * heads), int(data["scored"]) * 2 * (filters + heads)
     lengths = data["lengths"].astype(float)
@@ -102,8 +97,7 @@ def compare(model: str, workdir: str, scratch: str, bench: Bench) -> None:
     tunings["PyTorch tuned, compiled" + ", oneDNN" * bool(fast)] = fast | {"compiled": True}
     tunings |= {"PyTorch plain": {"plain": True}} if bench.plain else {}
     twins = [
-        Side(name, "benchmarks.torch_side:TorchSide", model, shared, bench.precision, t)
-        for name, t in tunings.items()
+        Side(name, "benchmarks.torch_side:TorchSide", model, shared, bench.precision, t) for name, t in tunings.items()
     ]
     disagreement = max(twin.about["disagreement"] for twin in twins)
     if not disagreement < AGREEMENT:
@@ -118,25 +112,24 @@ def compare(model: str, workdir: str, scratch: str, bench: Bench) -> None:
     flops, peak = arithmetic(shared), ours.call("peak_flops")
     adam = twins[0].call("adam_seconds") * int(np.load(shared)["steps"])
     print(
-        f"JAX {ours.about['version']} and PyTorch {twins[0].about['version']}, {bench.precision}, on {ours.about['device']} with {os.cpu_count()} cores."
+        f"JAX {ours.about['version']} and PyTorch {twins[0].about['version']}, "
+        f"{bench.precision}, on {ours.about['device']} with {os.cpu_count()} cores."
     )
     print(
-        f"Logits and gradients agree to {disagreement:.0e}. Steps: {np.load(shared)['steps']} ours, {twins[0].about['steps']} tuned.\n"
+        f"Logits and gradients agree to {disagreement:.0e}. "
+        f"Steps: {np.load(shared)['steps']} ours, {twins[0].about['steps']} tuned.\n"
     )
     print("| | Epoch, s | Inference, s | Warm-up, s | Peak MB |\n|---|---|---|---|---|")
     for side in (ours, *twins):
-        times = " | ".join(
-            f"{np.median(s):.2f} ({min(s):.2f} to {max(s):.2f})" for s in side.seconds.values()
-        )
+        times = " | ".join(f"{np.median(s):.2f} ({min(s):.2f} to {max(s):.2f})" for s in side.seconds.values())
         print(f"| {side.name} | {times} | {side.about['compile_seconds']:.1f} | {side.call('peak_mb'):.0f} |")
         side.pool.shutdown()
-    print(
-        f"| Floor, at {peak / 1e9:.0f} GFLOP/s | {flops[0] / peak + adam:.2f} | {flops[1] / peak:.2f} | | |\n"
-    )
+    print(f"| Floor, at {peak / 1e9:.0f} GFLOP/s | {flops[0] / peak + adam:.2f} | {flops[1] / peak:.2f} | | |\n")
     ratios = [min(twin.median(work) for twin in twins) / ours.median(work) for work in ("train", "infer")]
     print(f"Against the best twin: training {ratios[0]:.2f}x, inference {ratios[1]:.2f}x.")
     print(
-        f"Compiling: {cold.about['compile_seconds']:.1f} s cold and {ours.about['compile_seconds']:.1f} s from the cache; inference {inference_compile_seconds - ours.median('infer'):.1f} s cold.",
+        f"Compiling: {cold.about['compile_seconds']:.1f} s cold and {ours.about['compile_seconds']:.1f} s from the "
+        f"cache; inference {inference_compile_seconds - ours.median('infer'):.1f} s cold.",
         flush=True,
     )
 
@@ -156,9 +149,7 @@ def job(values: command.Values) -> None:
                 from tulse_jax.console import console
 
                 console.quiet, workdir = True, f"{scratch}/work"
-                prepare.job(
-                    {"dataset": "simulated", "workdir": workdir} | SIMULATED[case][0] | SIMULATED[case][1]
-                )
+                prepare.job({"dataset": "simulated", "workdir": workdir} | SIMULATED[case][0] | SIMULATED[case][1])
             print(f"\n## {case}: {getattr(bench, case) or 'simulated'}\n", flush=True)
             compare("dummy_cnn" if case == "dummies" else "tulse", workdir, scratch, bench)
 

@@ -25,13 +25,9 @@ class Folders(Settings):
 
 def sides(workdir: str) -> tuple[pa.Table, pa.Table]:
     """The known points and the test points."""
-    points = pa.concat_tables(points_of(Dataset(storage.locate(workdir) / "data"))).drop_columns(
-        ["cell", "kept"]
-    )
+    points = pa.concat_tables(points_of(Dataset(storage.locate(workdir) / "data"))).drop_columns(["cell", "kept"])
     is_test = pc.equal(points["split"], "test")
-    return points.filter(pc.invert(is_test)).drop_columns("split"), points.filter(is_test).drop_columns(
-        "split"
-    )
+    return points.filter(pc.invert(is_test)).drop_columns("split"), points.filter(is_test).drop_columns("split")
 
 
 def accuracy(links: pa.Table) -> str:
@@ -49,13 +45,9 @@ def job(values: command.Values) -> None:
         return table.filter(pc.is_in(table["user"], pa.array(some)))
 
     fifth, rest = np.split(users, [len(users) // 5])
-    links = tulse_jax.fit(of(known, rest), cell_meters=100, test_per_user=1).link(
-        test, of(known, rest), top_k=1
-    )
+    links = tulse_jax.fit(of(known, rest), cell_meters=100, test_per_user=1).link(test, of(known, rest), top_k=1)
     absent, doubt = np.isin(links["pseudonym"].to_numpy(), fifth), links["absent_probability"].to_numpy()
-    print(
-        f"A fifth of the users withheld from training and gallery: AUROC {auroc(doubt[absent], doubt[~absent]):.3f}"
-    )
+    print(f"A fifth of the users withheld from training and gallery: AUROC {auroc(doubt[absent], doubt[~absent]):.3f}")
 
     first, second = np.array_split(users, 2)
     for name, trained_on in (("other users", first), ("the same users", second)):
@@ -71,7 +63,7 @@ def job(values: command.Values) -> None:
     for dates in (True, False):
         model = tulse_jax.fit(known, cell_meters=100, test_per_user=1, dates=dates)
         print(
-            f"Trained on interleaved dates, pointed at later ones, dates={dates}: {accuracy(model.link(test, known, top_k=1))}",
+            f"Later dates than in training, dates={dates}: {accuracy(model.link(test, known, top_k=1))}",
             flush=True,
         )
 

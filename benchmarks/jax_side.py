@@ -31,14 +31,12 @@ class JaxSide:
             jax.config.update("jax_default_matmul_precision", "highest")  # No TF32, as in PyTorch.
         dataset, training = Dataset(storage.locate(workdir) / "data"), TrainSettings(precision=precision)
         self.model: Any
+        self.queries: Any
         if model == "tulse":
             self.model = Tulse(dataset, LinkerSettings(), training)
             self.task, self.queries = self.model.task(), dataset.load(["train"])
         else:
-            self.model, folder = (
-                cnn.PaperDetector(DetectorSettings(), training),
-                storage.locate(cache) / "sections",
-            )
+            self.model, folder = (cnn.PaperDetector(DetectorSettings(), training), storage.locate(cache) / "sections")
             tracks.write_section_shards(dataset, folder, self.model.settings.max_gap_seconds)
             real = tracks.read_tracks(dataset, folder, "train")
             # Both sides get the same sections ready-made, so that the networks alone are compared.
@@ -66,21 +64,13 @@ class JaxSide:
         """The weights and data for the twin, and our logits and gradients on one batch, without dropout."""
         if isinstance(self.model, Tulse):
             queries = self.queries
-            data = {
-                "tokens": self.model.tokens(queries)[:, 0],
-                "lengths": queries.lengths,
-                "label": queries.user,
-            }
+            data = {"tokens": self.model.tokens(queries)[:, 0], "lengths": queries.lengths, "label": queries.user}
             rows = np.argsort(queries.lengths)[np.linspace(0, 0.97 * len(queries), CHECKED_ROWS).astype(int)]
-            batch = self.model.training_batch(
-                queries, data["tokens"][:, None], rows, queries.lengths[rows].max(), rows
-            )
+            batch = self.model.training_batch(queries, data["tokens"][:, None], rows, queries.lengths[rows].max(), rows)
             del batch["seed"]
             inputs: tuple = (self.task.constants, batch)
         else:
-            data = {
-                name: np.concatenate([batch[name] for _, batch in self.ready]) for name in self.ready[0][1]
-            }
+            data = {name: np.concatenate([batch[name] for _, batch in self.ready]) for name in self.ready[0][1]}
             rows = np.arange(CHECKED_ROWS)
             inputs = (batch := {name: array[rows] for name, array in data.items()},)
         batch["weight"] = np.full(len(rows), 1 / len(rows), np.float32)

@@ -51,19 +51,9 @@ def streaming(scratch: Path, _: Scale) -> None:
     """A small network, so that the data's share of the memory shows."""
     for points in (4000, 40_000):
         workdir = scratch / f"stream{points}"
-        measure(
-            "launch.prepare",
-            dataset="simulated",
-            users=100,
-            points_per_user=points,
-            days=20_000,
-            workdir=workdir,
-        )
+        measure("launch.prepare", dataset="simulated", users=100, points_per_user=points, days=20_000, workdir=workdir)
         trajectories = json.loads((workdir / "data/manifest.json").read_text())["trajectories"]
-        say(
-            f"One epoch on {trajectories:,} trajectories",
-            measure("launch.train", workdir=workdir, units=8, epochs=1),
-        )
+        say(f"One epoch on {trajectories:,} trajectories", measure("launch.train", workdir=workdir, units=8, epochs=1))
 
 
 def evidence(scratch: Path, _: Scale) -> None:
@@ -79,27 +69,17 @@ def evidence(scratch: Path, _: Scale) -> None:
     with pq.ParquetFile(city) as file:
         pq.write_table(file.read_row_groups(range(4)), scratch / "queries.parquet")
     measured = measure(
-        "launch.link",
-        workdir=workdir,
-        input=scratch / "queries.parquet",
-        output=scratch / "links.parquet",
-        top_k=1,
+        "launch.link", workdir=workdir, input=scratch / "queries.parquet", output=scratch / "links.parquet", top_k=1
     )
     linked = pq.read_metadata(scratch / "links.parquet").num_rows
-    say(
-        f"Link {linked:,} trajectories",
-        measured,
-        f"; {linked / measured[0]:,.0f} a second, indexing included",
-    )
+    say(f"Link {linked:,} trajectories", measured, f"; {linked / measured[0]:,.0f} a second, indexing included")
 
 
 def job(values: command.Values) -> None:
     settings = Scale(**values)
     for case in settings.cases.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            {each.__name__: each for each in (prepare, geolife, streaming, evidence)}[case](
-                Path(scratch), settings
-            )
+            {each.__name__: each for each in (prepare, geolife, streaming, evidence)}[case](Path(scratch), settings)
 
 
 if __name__ == "__main__":

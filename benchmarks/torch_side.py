@@ -21,11 +21,7 @@ class TorchSide:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         torch.backends.cudnn.allow_tf32 = False
         torch.set_flush_denormal(True)  # As XLA does.
-        self.data, self.is_tulse, self.plain = (
-            dict(np.load(path)),
-            model == "tulse",
-            tuning.get("plain", False),
-        )
+        self.data, self.is_tulse, self.plain = (dict(np.load(path)), model == "tulse", tuning.get("plain", False))
         self.twin = (twins.Tulse if self.is_tulse else twins.DummyCnn)(self.data, twins.Tuning(**tuning)).to(
             self.device
         )
@@ -37,20 +33,14 @@ class TorchSide:
         order = random.permutation(len(self.data["label"]))
         if self.is_tulse and not self.plain:
             order = order[np.argsort(self.data["lengths"][order], kind="stable")]
-        training = (
-            self._cut(order, BATCH_SIZES[model])
-            if not self.plain
-            else np.array_split(order, self.data["steps"])
-        )
+        training = self._cut(order, BATCH_SIZES[model]) if not self.plain else np.array_split(order, self.data["steps"])
         self.batches = [self._batch(training[number]) for number in random.permutation(len(training))]
         scored = order if self.is_tulse else np.resize(order, self.data["scored"])
         self.inference = [self._batch(rows) for rows in training]
         started = time.perf_counter()
         self._train(self.batches[: 2 if self.plain else TRIAL_STEPS])
         if not self.plain:
-            choices = [
-                [self._batch(rows) for rows in self._cut(scored, 1024, points)] for points in INFERENCE_POINTS
-            ]
+            choices = [[self._batch(rows) for rows in self._cut(scored, 1024, points)] for points in INFERENCE_POINTS]
             self._infer(choices[0][::4])
             self.compile_seconds = time.perf_counter() - started
             self.inference = min(choices, key=lambda batches: self._seconds(self._infer, batches))
@@ -74,17 +64,11 @@ class TorchSide:
 
         label = placed(self.data["label"][rows].astype(np.int64))
         if not self.is_tulse:
-            return (placed(self.data["ft"][rows]), placed(self.data["rt"][rows])), label[:, None].expand(
-                -1, 2
-            )
+            return (placed(self.data["ft"][rows]), placed(self.data["rt"][rows])), label[:, None].expand(-1, 2)
         lengths = self.data["lengths"][rows]
         index = (np.cumsum(self.data["lengths"])[rows] - lengths)[:, None] + np.arange(lengths.max())
         tokens = self.data["tokens"].take(index, mode="clip").astype(np.int64)
-        return (
-            placed(tokens),
-            placed(np.arange(lengths.max()) < lengths[:, None]),
-            torch.tensor(lengths),
-        ), label
+        return (placed(tokens), placed(np.arange(lengths.max()) < lengths[:, None]), torch.tensor(lengths)), label
 
     def _disagreement(self) -> float:
         """The largest difference from our logits and gradients, relative to the largest value of each."""

@@ -71,9 +71,7 @@ class Tulse(nn.Module):
         self.tuning, self.table = tuning, nn.Buffer(own["table"])
         self.lstm = nn.LSTM(self.table.shape[1], len(own["encoder/forward_kernel"]), bidirectional=True)
         self.scales = nn.Parameter(own["pooling/scales"])
-        self.hidden, self.logits = (
-            nn.Linear(*own[f"classifier/{name}/kernel"].shape) for name in ("hidden", "logits")
-        )
+        self.hidden, self.logits = (nn.Linear(*own[f"classifier/{name}/kernel"].shape) for name in ("hidden", "logits"))
         with torch.no_grad():
             for name, view in self.by_name(lambda weight: weight).items():
                 view.copy_(own[name])
@@ -89,8 +87,7 @@ class Tulse(nn.Module):
         found = {"pooling/scales": part(self.scales)}
         for direction, suffix in (("forward", ""), ("backward", "_reverse")):
             inputs, kernel, bias = (
-                part(getattr(self.lstm, f"{name}_l0{suffix}"))
-                for name in ("weight_ih", "weight_hh", "bias_ih")
+                part(getattr(self.lstm, f"{name}_l0{suffix}")) for name in ("weight_ih", "weight_hh", "bias_ih")
             )
             found |= {
                 f"encoder/{direction}_input": torch.cat([inputs.T, bias[None]]),
@@ -98,10 +95,7 @@ class Tulse(nn.Module):
             }
         for name in ("hidden", "logits"):
             layer = getattr(self, name)
-            found |= {
-                f"classifier/{name}/kernel": part(layer.weight).T,
-                f"classifier/{name}/bias": part(layer.bias),
-            }
+            found |= {f"classifier/{name}/kernel": part(layer.weight).T, f"classifier/{name}/bias": part(layer.bias)}
         return found
 
     def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -111,16 +105,12 @@ class Tulse(nn.Module):
         """`lengths` is on the CPU, so that no choice here waits for the device."""
         points, steps = self.table[tokens.T], tokens.shape[1]
         if steps == 1 and not self.tuning.plain:
-            halves = [
-                self._first_step(self._linear(points[0], w[0], w[2] + w[3])) for w in self.lstm.all_weights
-            ]
+            halves = [self._first_step(self._linear(points[0], w[0], w[2] + w[3])) for w in self.lstm.all_weights]
             return (final := torch.cat(halves, 1))[:, None], final
         if lengths.min() == steps and not self.tuning.plain:
             outputs, (final, _) = self.lstm(points)
         elif self.tuning.plain or tokens.is_cuda:
-            packed, (final, _) = self.lstm(
-                nn.utils.rnn.pack_padded_sequence(points, lengths, enforce_sorted=False)
-            )
+            packed, (final, _) = self.lstm(nn.utils.rnn.pack_padded_sequence(points, lengths, enforce_sorted=False))
             outputs = nn.utils.rnn.pad_packed_sequence(packed, total_length=steps)[0]
         else:  # Packing would leave oneDNN's fused kernel, so each direction runs alone on padded input.
             row, start = torch.arange(len(tokens)), (torch.zeros(1, len(tokens), self.lstm.hidden_size),) * 2
@@ -140,9 +130,7 @@ class Tulse(nn.Module):
         if self.tuning.plain:  # Equations 8 to 12 as written.
             scaled = outputs[:, None] * self.scales[:, None]
             weights = (
-                (outputs[:, None] @ scaled.transpose(2, 3))
-                .masked_fill(~mask[:, None, None], -torch.inf)
-                .softmax(-1)
+                (outputs[:, None] @ scaled.transpose(2, 3)).masked_fill(~mask[:, None, None], -torch.inf).softmax(-1)
             )
             contexts = ((weights @ scaled) * mask[:, None, :, None]).sum(2) / mask.sum(1)[:, None, None]
             features = functional.dropout(torch.cat([contexts.flatten(1), final], 1), rate)
@@ -152,9 +140,7 @@ class Tulse(nn.Module):
         return self.logits(_dropped(hidden, rate))
 
 
-def _branch(
-    values: Tensor, kernels: list[Tensor], biases: Tensor, weight: Tensor, bias: Tensor, plain: bool
-) -> Tensor:
+def _branch(values: Tensor, kernels: list[Tensor], biases: Tensor, weight: Tensor, bias: Tensor, plain: bool) -> Tensor:
     if plain:
         banks = [kernel.view(-1, 2, kernel.shape[1]).permute(2, 1, 0) for kernel in kernels]
         pooled = [functional.conv1d(values.transpose(1, 2), bank).max(2).values for bank in banks]
@@ -168,11 +154,7 @@ class DummyCnn(nn.Module):
         super().__init__()
         self.tuning = tuning
         self.weights = nn.ParameterDict(
-            {
-                name.removeprefix("params/"): torch.tensor(a)
-                for name, a in arrays.items()
-                if name.startswith("params/")
-            }
+            {name.removeprefix("params/"): torch.tensor(a) for name, a in arrays.items() if name.startswith("params/")}
         )
         self._logits = (
             torch.compile(self._both, mode="reduce-overhead" if torch.cuda.is_available() else None)

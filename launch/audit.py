@@ -15,9 +15,7 @@ def job(values: command.Values) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(
-        job, __doc__, (AuditSettings, *inputs.DATA_GROUPS), arguments, inputs.MODEL_GROUPS, SPLIT_SETTINGS
-    )
+    command.run(job, __doc__, (AuditSettings, *inputs.DATA_GROUPS), arguments, inputs.MODEL_GROUPS, SPLIT_SETTINGS)
 
 
 if __name__ == "__main__":

@@ -38,9 +38,7 @@ def _expanded(arguments: Sequence[str], beside: Path, depth: int = 0) -> Iterato
         path = next((p for p in (beside / Path(value).expanduser(), PRESETS / value) if p.is_file()), None)
         if path is None or depth > MAX_FLAGFILE_DEPTH:
             presets = ", ".join(sorted(preset.name for preset in PRESETS.glob("*.flags")))
-            raise InputError(
-                f"The flagfile {value!r} is missing or includes itself. The presets are: {presets}."
-            )
+            raise InputError(f"The flagfile {value!r} is missing or includes itself. The presets are: {presets}.")
         try:
             words = shlex.split(path.read_text("utf-8-sig").replace("\\", "\\\\"), comments=True)
         except ValueError as error:
@@ -56,9 +54,7 @@ def _help(description: str, groups: Sequence[type[Settings]], without: Collectio
             choices = f" One of: {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
             lines.append(f"  --{field.name}" + ("" if field.default is None else f"={field.default}"))
             lines.append(
-                textwrap.fill(
-                    field.metadata["help"] + choices, 100, initial_indent=" " * 6, subsequent_indent=" " * 6
-                )
+                textwrap.fill(field.metadata["help"] + choices, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
             )
     return "\n".join(lines)
 

@@ -26,9 +26,7 @@ def job(values: command.Values) -> None:
 
         tables.check_output(export.output, endings=(".png",))
         try:
-            places = [
-                (float(y), float(x)) for y, x in (place.split(",") for place in export.dayparting.split("/"))
-            ]
+            places = [(float(y), float(x)) for y, x in (place.split(",") for place in export.dayparting.split("/"))]
         except ValueError:
             raise InputError("Write --dayparting as latitude,longitude/latitude,longitude.") from None
         figures.save(dayparting_figure(dataset, places), storage.locate(export.output))

@@ -41,12 +41,7 @@ MODEL_GROUPS = (Model, TrainSettings, LinkerSettings, DetectorSettings, MachineS
 def source_and_workdir(values: command.Values, purpose: str) -> tuple[Any, str]:
     """Removes the flags that it uses. The source is None where the work folder's shards are to serve."""
     where, city = command.take(values, Where), command.take(values, CitySettings)
-    free = {
-        f.name
-        for group in (*DATA_GROUPS, *MODEL_GROUPS)
-        for f in dataclasses.fields(group)
-        if f.metadata["free"]
-    }
+    free = {f.name for group in (*DATA_GROUPS, *MODEL_GROUPS) for f in dataclasses.fields(group) if f.metadata["free"]}
     identity = repr(
         (where.input or where.dataset, city, sorted(item for item in values.items() if item[0] not in free))
     )

@@ -10,9 +10,7 @@ from tulse_jax.settings import Settings, setting
 
 @dataclasses.dataclass(frozen=True)
 class Gallery(Settings):
-    gallery: str | None = setting(
-        None, "Labelled trajectories to link against, in place of the training users."
-    )
+    gallery: str | None = setting(None, "Labelled trajectories to link against, in place of the training users.")
 
 
 def job(values: command.Values) -> None:

@@ -23,9 +23,7 @@ def job(values: command.Values) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(
-        job, __doc__, (Files, CitySettings), arguments, tolerated=inputs.DATA_GROUPS + inputs.MODEL_GROUPS
-    )
+    command.run(job, __doc__, (Files, CitySettings), arguments, tolerated=inputs.DATA_GROUPS + inputs.MODEL_GROUPS)
 
 
 if __name__ == "__main__":

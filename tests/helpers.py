@@ -22,9 +22,7 @@ def stored(workdir, parts=PARTS):
     """Every stored trajectory, with the part that it is in."""
     dataset = dataset_in(workdir)
     tables = [(part, dataset.table(part, shard)) for part in parts for shard in dataset.shards(part)]
-    return pa.concat_tables(t.append_column("part", pa.repeat(part, len(t))) for part, t in tables).sort_by(
-        "id"
-    )
+    return pa.concat_tables(t.append_column("part", pa.repeat(part, len(t))) for part, t in tables).sort_by("id")
 
 
 def prepared(source, **settings):

@@ -22,9 +22,7 @@ def progress_bar() -> progress.Progress:
         progress.TextColumn("left"),
     )
     shown = console.is_terminal or console.is_jupyter
-    return progress.Progress(
-        *columns, console=console, transient=True, refresh_per_second=2, disable=not shown
-    )
+    return progress.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not shown)
 
 
 @contextlib.contextmanager

@@ -95,10 +95,7 @@ def compare(data: Source | None, workdir: Folder, **settings: Any) -> pa.Table:
         if model not in LINKERS:
             raise InputError(f"The model {model!r} is not one of {', '.join(LINKERS)}.")
         variants[name] = model, settings | parse_values(pairs, TrainSettings, LinkerSettings)
-    seeds = [
-        parse_values([f"seed={seed}"], TrainSettings)["seed"]
-        for seed in dict.fromkeys(wanted.seeds.split(","))
-    ]
+    seeds = [parse_values([f"seed={seed}"], TrainSettings)["seed"] for seed in dict.fromkeys(wanted.seeds.split(","))]
     files = dict(pair.partition("=")[::2] for pair in filter(None, wanted.outside.split(",")))
     if not all(files.values()) or set(files) & set(variants):
         raise InputError("Write --outside as name=file, with names that no model has.")

@@ -46,26 +46,20 @@ class Model:
     @functools.cached_property
     def linker(self) -> Linker:
         if self.name in DETECTORS:
-            raise InputError(
-                f"{self.workdir} holds {self.name}, which detects dummies. Linking needs a linker."
-            )
+            raise InputError(f"{self.workdir} holds {self.name}, which detects dummies. Linking needs a linker.")
         return load_linker(self._run, self._dataset)
 
     @functools.cached_property
     def detector(self) -> Detector:
         if self.name not in DETECTORS:
-            raise InputError(
-                f"{self.workdir} holds {self.name}, a linker. Train --model=dummy_detector to detect."
-            )
+            raise InputError(f"{self.workdir} holds {self.name}, a linker. Train --model=dummy_detector to detect.")
         return load_detector(self._run, self._dataset)
 
     def _reading(self, settings: dict[str, Any]) -> ReadSettings:
         """The zone is the model's, since its hours of the day are; column names belong to each file."""
         return ReadSettings.pick({"timezone": self._dataset.read_settings.timezone} | settings)
 
-    def link_in_pieces(
-        self, data: Source, gallery: Source | None = None, **settings: Any
-    ) -> Iterator[pa.Table]:
+    def link_in_pieces(self, data: Source, gallery: Source | None = None, **settings: Any) -> Iterator[pa.Table]:
         refuse_unknown(settings, ReadSettings, LinkSettings)
         return link.link(self.linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
 
@@ -77,9 +71,7 @@ class Model:
         refuse_unknown(settings, ReadSettings, DetectSettings)
         detector = self.detector
         wanted = DetectSettings.pick({"max_gap_seconds": detector.settings.max_gap_seconds} | settings)
-        with loaded(
-            data, self._reading(settings), self._dataset.settings, self.workdir, needs_user=False
-        ) as source:
+        with loaded(data, self._reading(settings), self._dataset.settings, self.workdir, needs_user=False) as source:
             yield from detect.detect(detector, source, wanted)
 
     def detect(self, data: Source, **settings: Any) -> pa.Table:

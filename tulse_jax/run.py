@@ -35,9 +35,7 @@ class Run:
     def description(self) -> dict[str, Any]:
         """`model`, `settings`, and the fingerprint of the data."""
         if not (self.folder / "run.json").exists():
-            raise InputError(
-                f"{self.folder} holds no trained model. Run launch.train with this --workdir first."
-            )
+            raise InputError(f"{self.folder} holds no trained model. Run launch.train with this --workdir first.")
         return storage.read_versioned(self.folder / "run.json", FORMAT_VERSION)
 
     def settings_for(self, dataset: Dataset) -> dict[str, Any]:
@@ -46,20 +44,14 @@ class Run:
         refuse_changed(_identity(dataset), stored["data"], dataset.folder)
         return stored["settings"]
 
-    def begin(
-        self, model: str, dataset: Dataset, training: TrainSettings, own: Settings
-    ) -> dict[str, Any] | None:
+    def begin(self, model: str, dataset: Dataset, training: TrainSettings, own: Settings) -> dict[str, Any] | None:
         """Tie the folder to these settings, or refuse. Returns the metrics if that very run has finished."""
         settings = {"model": model} | training.binding() | own.binding()
         data = _identity(dataset)
-        started, finished = hosts.on_any_host(
-            *((self.folder / n).exists() for n in ("run.json", "metrics.json"))
-        )
+        started, finished = hosts.on_any_host(*((self.folder / n).exists() for n in ("run.json", "metrics.json")))
         if not started:
             if finished:
-                raise InputError(
-                    f"{self.folder} holds a metrics.json that is not ours. Choose another --workdir."
-                )
+                raise InputError(f"{self.folder} holds a metrics.json that is not ours. Choose another --workdir.")
             if hosts.is_leader():
                 storage.make_private_folder(self.folder)
                 description = {"format_version": FORMAT_VERSION, "settings": settings, "data": data}
@@ -106,9 +98,7 @@ class Run:
     def load_arrays(self) -> dict[str, np.ndarray]:
         path = self.folder / "model.npz"
         if not path.exists():
-            raise InputError(
-                f"Training in {self.folder} has not finished. Run its launch.train command again."
-            )
+            raise InputError(f"Training in {self.folder} has not finished. Run its launch.train command again.")
         mend = "Delete metrics.json beside it, and run the launch.train command again."
         with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
             return dict(stored)

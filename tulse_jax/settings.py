@@ -75,8 +75,7 @@ def parse_values(pairs: Iterable[str], *groups: type[Settings]) -> dict[str, Any
     truths = {"true": True, "false": False}
     try:
         return {
-            name: truths[text.lower()] if kinds[name] is bool else kinds[name](text)
-            for name, text in texts.items()
+            name: truths[text.lower()] if kinds[name] is bool else kinds[name](text) for name, text in texts.items()
         }
     except (KeyError, ValueError):
         raise InputError(f"A value in {texts} is not of its setting's type.") from None

@@ -68,8 +68,7 @@ def read_versioned(path: epath.Path, format_version: int) -> dict[str, Any]:
         found = content["format_version"]
     if found > format_version:
         raise InputError(
-            f"{path} has format version {found}, and this release reads up to {format_version}. "
-            "Upgrade tulse-jax."
+            f"{path} has format version {found}, and this release reads up to {format_version}. Upgrade tulse-jax."
         )
     return content
 

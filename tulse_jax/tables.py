@@ -14,9 +14,7 @@ from tulse_jax import storage
 from tulse_jax.errors import InputError
 
 
-def check_output(
-    path: os.PathLike | str, *inputs: object, endings: tuple[str, ...] = (".csv", ".parquet")
-) -> None:
+def check_output(path: os.PathLike | str, *inputs: object, endings: tuple[str, ...] = (".csv", ".parquet")) -> None:
     """Before the work, not after it."""
     target = storage.locate(path)
     if target.suffix not in endings:
@@ -26,9 +24,7 @@ def check_output(
     if not target.parent.is_dir():
         raise InputError(f"The folder {target.parent} does not exist.")
     for source in inputs:
-        if isinstance(source, str | os.PathLike) and Path(target).resolve().is_relative_to(
-            Path(source).resolve()
-        ):
+        if isinstance(source, str | os.PathLike) and Path(target).resolve().is_relative_to(Path(source).resolve()):
             raise InputError(f"The output {path} would overwrite or join the input {source}. Choose another.")
 
 
@@ -50,9 +46,7 @@ def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
         (pa.csv.CSVWriter if is_csv else pq.ParquetWriter)(file, first.schema) as writer,
     ):
         for table in itertools.chain([first], rest):
-            writer.write_table(
-                pa.table(list(map(as_text, table.columns)), schema=first.schema) if is_csv else table
-            )
+            writer.write_table(pa.table(list(map(as_text, table.columns)), schema=first.schema) if is_csv else table)
 
 
 def read_table(path: os.PathLike | str, types: dict[str, pa.DataType], complete: bool = True) -> pa.Table:

@@ -81,13 +81,7 @@ def test_simulate_prepare_and_link_as_commands(tulse, tmp_path):
         start("launch", "prepare", *flags(input=tmp_path / "city.csv", workdir=tmp_path / "w"))
     )
     link.main(
-        flags(
-            workdir=tulse.workdir,
-            input=tmp_path / "city.csv",
-            output=tmp_path / "links.csv",
-            top_k=2,
-            pool=True,
-        )
+        flags(workdir=tulse.workdir, input=tmp_path / "city.csv", output=tmp_path / "links.csv", top_k=2, pool=True)
     )
     links = pa.csv.read_csv(tmp_path / "links.csv")
     assert links.column_names[:4] == ["pseudonym", "rank", "user", "probability"]

@@ -25,30 +25,18 @@ from tulse_jax.data.simulate import simulated_table
 
 
 @settings(max_examples=6)
-@given(
-    st.integers(0, 2**32),
-    st.integers(1, 4),
-    st.integers(200, 5000),
-    st.sampled_from(["balanced", "temporal"]),
-)
+@given(st.integers(0, 2**32), st.integers(1, 4), st.integers(200, 5000), st.sampled_from(["balanced", "temporal"]))
 def test_order_files_chunks_and_memory_do_not_change_the_shards(city, seed, files, chunk_bytes, split):
     def shard_by_shard(source, **options):
         with tempfile.TemporaryDirectory() as workdir:
-            manifest, dataset = (
-                tulse_jax.prepare(source, workdir, split=split, **options),
-                dataset_in(workdir),
-            )
+            manifest, dataset = (tulse_jax.prepare(source, workdir, split=split, **options), dataset_in(workdir))
             assert len(dataset.shards("train")) > 1
-            return manifest | {"fingerprint": None}, [
-                dataset.table("train", n) for n in dataset.shards("train")
-            ]
+            return manifest | {"fingerprint": None}, [dataset.table("train", n) for n in dataset.shards("train")]
 
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
         patch.setattr(shards, "SHARD_TRAJECTORIES", 70)
         expected = shard_by_shard(city)
-        for number, rows in enumerate(
-            np.array_split(np.random.default_rng(seed).permutation(len(city)), files)
-        ):
+        for number, rows in enumerate(np.array_split(np.random.default_rng(seed).permutation(len(city)), files)):
             pa.csv.write_csv(city.take(rows), f"{folder}/{number}.csv")
         patch.setattr(text, "BLOCK_BYTES", chunk_bytes)
         patch.setattr(points, "_PARTITION_POINTS_PER_MB", 0.2)
@@ -89,9 +77,7 @@ def test_in_the_temporal_split_the_attacker_knows_only_the_past(city, date):
 
 
 def test_the_given_split_filters_nobody(city):
-    labelled = city.append_column(
-        "split", pc.if_else(pc.greater(pc.month(city["time"]), 10), "TEST", "train")
-    )
+    labelled = city.append_column("split", pc.if_else(pc.greater(pc.month(city["time"]), 10), "TEST", "train"))
     manifest, found = prepared(labelled, split="given", min_trajectories=1000)
     assert manifest["users"] == 12
     tested = as_points(found.filter(pc.field("part") == "test"))
@@ -138,7 +124,7 @@ def test_a_copied_track_is_never_on_both_sides(split_seed):
 
 def test_a_user_past_the_limit_is_refused(city, monkeypatch):
     monkeypatch.setattr(points, "_USER_POINTS_PER_MB", 0.02)
-    with pytest.raises(InputError, match="has over 40.0 points.*--memory_limit_mb"):
+    with pytest.raises(InputError, match=r"has over 40\.0 points.*--memory_limit_mb"):
         prepared(city)
 
 
@@ -147,7 +133,7 @@ def test_other_data_or_settings_never_reuse_the_shards(city, tmp_path):
     assert tulse_jax.prepare(city, tmp_path, memory_limit_mb=900) == manifest
     with pytest.raises(InputError, match="another input"):
         tulse_jax.prepare(city[1:], tmp_path)
-    with pytest.raises(InputError, match="--cell_meters=200.0, not 50"):
+    with pytest.raises(InputError, match=r"--cell_meters=200\.0, not 50"):
         tulse_jax.prepare(city, tmp_path, cell_meters=50)
     (tmp_path / "data/manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(InputError, match="format version 99"):
@@ -175,9 +161,7 @@ def test_a_failure_leaves_nothing_that_looks_finished(city, tmp_path, monkeypatc
 def test_the_work_folder_is_private_and_a_damaged_shard_is_named(city, tmp_path):
     workdir = tmp_path / "work"
     tulse_jax.prepare(city, workdir)
-    assert not any(
-        path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in [workdir, *workdir.rglob("*")]
-    )
+    assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in [workdir, *workdir.rglob("*")])
     shard = workdir / "data/train-00000.parquet"
     shard.write_bytes(shard.read_bytes()[:-100])
     with pytest.raises(InputError, match=r"train-00000\.parquet is damaged"):
@@ -200,10 +184,7 @@ def test_a_download_happens_once_and_is_checked(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/a.txt"
-        assert (
-            published.fetch(published.Published("a.txt", url, sha256), tmp_path / "cache").read_text()
-            == "abc"
-        )
+        assert published.fetch(published.Published("a.txt", url, sha256), tmp_path / "cache").read_text() == "abc"
         with pytest.raises(InputError, match="wrong checksum"):
             published.fetch(published.Published("b.txt", url, "0" * 64), tmp_path / "cache")
         server.shutdown()

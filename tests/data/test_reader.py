@@ -30,9 +30,7 @@ FRAME = pd.DataFrame(ROWS, columns=["user", "time", "lat", "lon"])
 
 def text(time="%Y-%m-%d %H:%M:%S", header="user,time,lat,lon", row="{0},{1},{2},{3}", rows=ROWS):
     spell = time if callable(time) else lambda t: t.strftime(time)
-    return (
-        "\n".join([*filter(None, [header]), *(row.format(u, spell(t), y, x) for u, t, y, x in rows)]) + "\n"
-    )
+    return "\n".join([*filter(None, [header]), *(row.format(u, spell(t), y, x) for u, t, y, x in rows)]) + "\n"
 
 
 def epoch(time):
@@ -72,9 +70,7 @@ VARIANTS = {
     "byte-order mark": text().encode("utf-8-sig"),
     "UTF-16": text().encode("utf-16"),
     "Windows-1252": text().encode("cp1252"),
-    "Windows-1252, late": text(header="user,time,lat,lon,x", row="{0},{1},{2},{3}," + "x" * 4000).encode(
-        "cp1252"
-    ),
+    "Windows-1252, late": text(header="user,time,lat,lon,x", row="{0},{1},{2},{3}," + "x" * 4000).encode("cp1252"),
     "CRLF": text().replace("\n", "\r\n"),
     "blank rows": text().replace("\n", "\n\n,,,\n \n"),
     "title rows": "Export of user data\nmade at some time, by us\n\n" + text(),
@@ -87,9 +83,7 @@ VARIANTS = {
     "epoch with a fraction": text(lambda t: f"{epoch(t)}.0"),
     "Z": text("%Y-%m-%dT%H:%M:%SZ"),
     "UTC": text("%Y-%m-%d %H:%M:%S.000 UTC"),
-    "mixed offsets": text(
-        lambda t: f"{shifted(t, 5.5):%FT%T}+05:30" if t.day % 2 else f"{shifted(t, -8):%F %T}-0800"
-    ),
+    "mixed offsets": text(lambda t: f"{shifted(t, 5.5):%FT%T}+05:30" if t.day % 2 else f"{shifted(t, -8):%F %T}-0800"),
     "some offsets": text(lambda t: f"{shifted(t, 5.5):%FT%T}+05:30" if t.day % 2 else f"{t:%F %T}"),
     "day first": text("%d/%m/%Y %H:%M:%S"),
     "day first, dotted": text("%d.%m.%y %H:%M:%S"),
@@ -100,9 +94,7 @@ VARIANTS = {
     "date and time apart": text("%Y-%m-%d,%H:%M:%S", header="user,date,time,lat,lon"),
     "Movebank": text(header="individual-local-identifier,timestamp,location-lat,location-long"),
     "SNAP": text("%Y-%m-%dT%H:%M:%SZ", header="", row="{0}\t{1}\t{2}\t{3}\t99"),
-    "TSMC2014": text("%a %b %d %H:%M:%S +0000 %Y", "", "{0}\tv\tc\tCafé\t{2}\t{3}\t-240\t{1}").encode(
-        "latin-1"
-    ),
+    "TSMC2014": text("%a %b %d %H:%M:%S +0000 %Y", "", "{0}\tv\tc\tCafé\t{2}\t{3}\t-240\t{1}").encode("latin-1"),
 }
 
 
@@ -146,12 +138,8 @@ def test_compressed_and_partitioned_files_give_the_same_shards(read, clean, tmp_
 def test_geolife_as_a_folder_and_as_a_zip(clean, tmp_path):
     with zipfile.ZipFile(tmp_path / "geolife.zip", "w") as archive:
         for user in USERS:
-            body = text(
-                "%Y-%m-%d,%H:%M:%S", "", "{2},{3},0,492,39744.1,{1}", [r for r in ROWS if r[0] == user]
-            )
-            archive.writestr(
-                f"Geolife 1.3/Data/{user}/Trajectory/1.plt", ("title\n" * 6 + body).replace("\n", "\r\n")
-            )
+            body = text("%Y-%m-%d,%H:%M:%S", "", "{2},{3},0,492,39744.1,{1}", [r for r in ROWS if r[0] == user])
+            archive.writestr(f"Geolife 1.3/Data/{user}/Trajectory/1.plt", ("title\n" * 6 + body).replace("\n", "\r\n"))
             archive.writestr(f"Geolife 1.3/Data/{user}/labels.txt", "Start Time\tEnd Time\tMode\n")
         archive.extractall(tmp_path)
     assert prepared(tmp_path / "geolife.zip")[1] == clean
@@ -161,30 +149,20 @@ def test_geolife_as_a_folder_and_as_a_zip(clean, tmp_path):
 def test_gpx_folders_and_their_points_without_a_time(clean, tmp_path):
     for user in USERS:
         point = '<trkpt lat="{2}" lon="{3}"><time>{1}</time></trkpt>'
-        body = (
-            text("%Y-%m-%dT%H:%M:%SZ", "", point, [r for r in ROWS if r[0] == user])
-            + '<trkpt lat="1" lon="1"/>' * 5
-        )
+        body = text("%Y-%m-%dT%H:%M:%SZ", "", point, [r for r in ROWS if r[0] == user]) + '<trkpt lat="1" lon="1"/>' * 5
         (tmp_path / user).mkdir()
-        (tmp_path / user / "a.gpx").write_text(
-            f'<gpx xmlns="urn:gpx"><wpt lat="2" lon="2"/><trk>{body}</trk></gpx>'
-        )
+        (tmp_path / user / "a.gpx").write_text(f'<gpx xmlns="urn:gpx"><wpt lat="2" lon="2"/><trk>{body}</trk></gpx>')
     manifest, found = prepared(tmp_path)
     assert found == clean
     assert manifest["dropped"] == {"GPX point without a time": 20}
 
 
 def test_one_row_for_each_trip(read, clean):
-    lines = [
-        f"{a[0]},{a[1]},{b[1]},{a[2]},{a[3]},{b[2]},{b[3]}"
-        for a, b in zip(ROWS[::2], ROWS[1::2], strict=True)
-    ]
+    lines = [f"{a[0]},{a[1]},{b[1]},{a[2]},{a[3]},{b[2]},{b[3]}" for a, b in zip(ROWS[::2], ROWS[1::2], strict=True)]
     header = "bikeid,starttime,stoptime,start station latitude,start station longitude,end_lat,end_lng"
     found = read("\n".join([header, *lines]))[1]
     columns = ["user", "time_us", "cell", "part"]
-    assert sorted(map(str, found.select(columns).to_pylist())) == sorted(
-        map(str, clean.select(columns).to_pylist())
-    )
+    assert sorted(map(str, found.select(columns).to_pylist())) == sorted(map(str, clean.select(columns).to_pylist()))
 
 
 def test_a_benchmark_of_places_in_separate_files(tmp_path):

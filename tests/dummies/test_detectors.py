@@ -36,9 +36,7 @@ def detector(request):
 
 
 def test_it_catches_dummies_of_unseen_users_and_passes_its_controls(detector):
-    users = [
-        set(stored(detector.workdir, [part])["user"].to_pylist()) for part in ("train", "validation", "test")
-    ]
+    users = [set(stored(detector.workdir, [part])["user"].to_pylist()) for part in ("train", "validation", "test")]
     assert sum(map(len, users)) == len(set.union(*users)) == 20
     test = detector.metrics["test"]
     assert test["false_alarms"]["sections"] < 0.15 < 0.8 < test["generators"]["mn"]["sections"]
@@ -65,9 +63,7 @@ def test_a_training_track_never_meets_its_own_users_traffic(ours):
     asked = real.take(own).windows(), sections.segments_of(real.take(own).windows())
     arrays, by_fold = traffic.count_traffic(real)
     left_out = traffic.traffic_evidence(arrays, *asked, (by_fold, real.user[own]))
-    np.testing.assert_array_equal(
-        left_out, traffic.traffic_evidence(traffic.count_traffic(real.take(~own))[0], *asked)
-    )
+    np.testing.assert_array_equal(left_out, traffic.traffic_evidence(traffic.count_traffic(real.take(~own))[0], *asked))
     assert left_out.any()
 
 
@@ -86,7 +82,9 @@ def test_detect_gives_every_trajectory_a_row(detector, tmp_path):
         for n, (y, x) in enumerate(track)
     ]
     pa.csv.write_csv(pa.Table.from_pylist(rows), tmp_path / "in.csv")
-    detect.main(flags(workdir=detector.workdir, input=tmp_path / "in.csv", output=tmp_path / "out.csv"))
+    detect.main(
+        flags(workdir=detector.workdir, input=tmp_path / "in.csv", output=tmp_path / "out.csv", false_alarm_rate=0.1)
+    )
     found = {row["trajectory"]: row for row in pa.csv.read_csv(tmp_path / "out.csv").to_pylist()}
     assert (found["dummy"]["sections"], found.pop("dummy")["is_dummy"]) == (10, True)
     assert [(row["sections"], row["dummy_probability"], row["is_dummy"]) for row in found.values()] == [

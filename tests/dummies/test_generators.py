@@ -8,9 +8,7 @@ from tulse_jax.dummies.settings import GENERATORS
 RANDOM = np.random.default_rng(0)
 ORIGIN = np.array([40.0, 116.0])
 USER = np.arange(60) % 6
-REAL = grid.at_meters(
-    RANDOM.uniform(0, 400, (60, 1, 2)) + np.cumsum(RANDOM.normal([8, 3], 2, (60, 40, 2)), 1), ORIGIN
-)
+REAL = grid.at_meters(RANDOM.uniform(0, 400, (60, 1, 2)) + np.cumsum(RANDOM.normal([8, 3], 2, (60, 40, 2)), 1), ORIGIN)
 CROWD = generators.Crowd.of_tracks(REAL, USER)
 
 
@@ -41,18 +39,14 @@ def test_neighbourhood_steps_fill_their_square(name):
 
 
 def test_mln_avoids_crowded_cells():
-    mn, mln = (
-        np.isin(generators.cells_of(made_by(name)), CROWD.crowded_cells).mean() for name in ("mn", "mln")
-    )
+    mn, mln = (np.isin(generators.cells_of(made_by(name)), CROWD.crowded_cells).mean() for name in ("mn", "mln"))
     assert mln < 0.8 * mn
 
 
 def test_rotation_is_rigid_and_touches_the_real_track():
     dummy = in_meters(made_by("rotation"))
     turn = np.diff(dummy) / np.diff(TRACK)
-    np.testing.assert_allclose(
-        turn, np.broadcast_to(turn[..., :1] / abs(turn[..., :1]), turn.shape), atol=1e-5
-    )
+    np.testing.assert_allclose(turn, np.broadcast_to(turn[..., :1] / abs(turn[..., :1]), turn.shape), atol=1e-5)
     assert np.degrees(np.abs(np.angle(turn))).min() >= 10
     assert np.abs(dummy - TRACK).min(-1).max() < 1e-4
 

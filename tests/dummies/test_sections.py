@@ -17,9 +17,7 @@ ORIGIN = np.array([40.0, 179.9995])  # Tracks from here cross the antimeridian.
 def one_trajectory(seconds, meters):
     latitude, longitude = grid.at_meters(np.array(meters, float), ORIGIN).T
     time_us = (np.array(seconds) * 1e6).astype(np.int64)
-    return Trajectories(
-        np.array([0]), np.array([len(time_us)]), time_us, latitude, longitude, time_us, time_us > -1
-    )
+    return Trajectories(np.array([0]), np.array([len(time_us)]), time_us, latitude, longitude, time_us, time_us > -1)
 
 
 def test_worked_examples_of_rt_and_ft():
@@ -32,9 +30,7 @@ def test_worked_examples_of_rt_and_ft():
     np.testing.assert_allclose(shares, np.divide([0, 3, 0, 2, 2, 1, 0], 8))
 
 
-@given(
-    st.integers(0, 10**6), st.floats(0, 6.28), st.floats(0.1, 30), st.floats(-70, 70), st.floats(-180, 180)
-)
+@given(st.integers(0, 10**6), st.floats(0, 6.28), st.floats(0.1, 30), st.floats(-70, 70), st.floats(-180, 180))
 def test_rt_and_ft_ignore_moving_rotating_and_scaling(seed, angle, scale, latitude, longitude):
     track = np.append(0, np.cumsum(np.random.default_rng(seed).normal(0, 10, (7, 2)) @ [1, 1j]))
     moved = track * scale * np.exp(1j * angle)
@@ -59,9 +55,7 @@ def test_resampling_interpolates_but_never_across_a_gap():
     seconds = [0, 2, 2, 10, 15, 26, 31]
     runs = sections.resample(one_trajectory(seconds, [[10 * s, 0] for s in seconds]), 10)
     assert runs.lengths.tolist() == [4, 2]
-    np.testing.assert_allclose(
-        grid.local_meters(runs.degrees, ORIGIN)[:, 0], [0, 50, 100, 150, 260, 310], atol=1e-3
-    )
+    np.testing.assert_allclose(grid.local_meters(runs.degrees, ORIGIN)[:, 0], [0, 50, 100, 150, 260, 310], atol=1e-3)
     assert sections.resample(one_trajectory(seconds, np.zeros((7, 2))), 11).lengths.tolist() == [7]
 
 
@@ -72,14 +66,12 @@ def test_resampling_follows_a_logger_whose_clock_slips():
 
 def test_rewriting_equals_writing_at_the_real_timestamps_and_resampling():
     random = np.random.default_rng(0)
-    seconds = np.cumsum(np.append(0, random.integers(1, 9, 44)))
+    seconds = np.cumsum(np.append(0, random.integers(1, 9, 60)))
     assert 199 <= seconds[-1] < 400
     real = cut_tracks(one_trajectory(seconds, np.stack([3 * seconds, 0 * seconds], -1)), 10)
     grid_seconds = grid.local_meters(real.degrees[0], ORIGIN)[:, 0] / 3
     dummy_m = random.normal(0, 30, (40, 2))
-    written = one_trajectory(
-        seconds, np.stack([np.interp(seconds, grid_seconds, axis) for axis in dummy_m.T], -1)
-    )
+    written = one_trajectory(seconds, np.stack([np.interp(seconds, grid_seconds, axis) for axis in dummy_m.T], -1))
     shortcut = real.rewritten(grid.at_meters(dummy_m, ORIGIN)[None])[0]
     gap_m = grid.local_meters(cut_tracks(written, 10).degrees[0], shortcut)
     assert np.abs(gap_m[2:-2]).max() < 0.1 < np.abs(grid.local_meters(shortcut, ORIGIN) - dummy_m).max()

@@ -33,9 +33,7 @@ def the_papers_equations(params, points):
         *inputs, bias = weights["encoder"][f"{direction}_input"]
         h = c = np.zeros(4)
         for v in points:
-            i, f, g, o = np.split(
-                v @ np.array(inputs) + h @ weights["encoder"][f"{direction}_kernel"] + bias, 4
-            )
+            i, f, g, o = np.split(v @ np.array(inputs) + h @ weights["encoder"][f"{direction}_kernel"] + bias, 4)
             c = expit(f) * c + expit(i) * np.tanh(g)
             h = expit(o) * np.tanh(c)
             yield h
@@ -53,9 +51,7 @@ def the_papers_equations(params, points):
 
 def expected_logits(params, batch):
     rows = zip(batch["tokens"][..., 0], batch["length"], strict=True)
-    return np.array(
-        [the_papers_equations(params, TABLE[tokens[:length]].astype(float)) for tokens, length in rows]
-    )
+    return np.array([the_papers_equations(params, TABLE[tokens[:length]].astype(float)) for tokens, length in rows])
 
 
 @pytest.fixture(params=["one step", "padded", "in blocks"])
@@ -79,8 +75,7 @@ def test_gradients_match_finite_differences(params, batch):
         direction = RANDOM.normal(size=gradient.shape)
         ends = [
             expected_logits(
-                tree.unflatten([leaf + (n == number and step * direction) for n, leaf in enumerate(leaves)]),
-                batch,
+                tree.unflatten([leaf + (n == number and step * direction) for n, leaf in enumerate(leaves)]), batch
             )
             for step in (1e-6, -1e-6)
         ]

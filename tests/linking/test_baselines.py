@@ -43,11 +43,7 @@ def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path, monk
     ).to_pylist()
     assert row["acc@1"] > 2 / 12
     [run] = (tmp_path / "runs").iterdir()
-    links = (
-        tulse_jax.load(run)
-        .link(as_points(stored(tmp_path, ["test"])).drop_columns("user"), top_k=3)
-        .to_pandas()
-    )
+    links = tulse_jax.load(run).link(as_points(stored(tmp_path, ["test"])).drop_columns("user"), top_k=3).to_pandas()
     found = links.groupby("trajectory").probability.agg(list)
     for expected in pq.read_table(run / "predictions.parquet").to_pylist():
         assert found[str(expected["id"])] == pytest.approx(expected["probabilities"][:3], abs=1e-5)
@@ -55,10 +51,7 @@ def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path, monk
 
 def test_naive_bayes_matches_scikit_learn(city):
     model = tulse_jax.fit(city, "naive_bayes")
-    linker, (train, test) = (
-        model.linker,
-        (dataset_in(model.workdir).load([part]) for part in ("train", "test")),
-    )
+    linker, (train, test) = (model.linker, (dataset_in(model.workdir).load([part]) for part in ("train", "test")))
     linker.use_gallery(train, 12)
     cells = np.unique(train.cell)
     theirs = MultinomialNB(alpha=float(linker.arrays["choice"]) / len(cells), fit_prior=False).fit(

@@ -80,9 +80,7 @@ def test_renaming_and_reordering_users_changes_nothing(model, this_year):
 
 def test_with_shuffled_labels_it_falls_to_chance(model):
     table = stored(model.workdir)
-    shuffled = table.set_column(
-        1, "user", table["user"].take(np.random.default_rng(0).permutation(len(table)))
-    )
+    shuffled = table.set_column(1, "user", table["user"].take(np.random.default_rng(0).permutation(len(table))))
     assert tulse_jax.fit(as_points(shuffled)).metrics["test"]["acc@1"] < 2 / USERS
 
 
@@ -100,17 +98,14 @@ def test_dates_count_only_where_the_gallery_covers_them(model):
 
     assert (linker.views(queries) == View.DATED).mean() > 0.95
     for near, far in ((60, 300), (-60, -300)):
-        np.testing.assert_array_equal(
-            *(linker.score(shifted(weeks)).log_probability for weeks in (near, far))
-        )
+        np.testing.assert_array_equal(*(linker.score(shifted(weeks)).log_probability for weeks in (near, far)))
 
 
 def test_link_repeats_the_test_ranks_and_pooling_helps(model):
     points = as_points(stored(model.workdir, ["test"]))
     links = model.link(points.drop_columns("user"), top_k=10).to_pandas()
     expected = {
-        str(r["id"]): r["ranked_users"]
-        for r in pq.read_table(model.workdir / "predictions.parquet").to_pylist()
+        str(r["id"]): r["ranked_users"] for r in pq.read_table(model.workdir / "predictions.parquet").to_pylist()
     }
     assert links.groupby("trajectory").user.agg(list).to_dict() == expected
     assert accuracy(model, points, pool=True) > 0.9 > accuracy(model, points)
@@ -130,13 +125,8 @@ def test_new_users_in_a_new_city_need_no_training_and_strangers_are_doubted(mode
 
 
 def test_places_without_coordinates(this_year):
-    place = pc.binary_join_element_wise(
-        *(this_year[name].cast(pa.string()) for name in ("latitude", "longitude")), "/"
-    )
-    assert (
-        tulse_jax.fit(this_year.select(["user", "time"]).append_column("poi", place)).metrics["test"]["acc@1"]
-        > 0.3
-    )
+    place = pc.binary_join_element_wise(*(this_year[name].cast(pa.string()) for name in ("latitude", "longitude")), "/")
+    assert tulse_jax.fit(this_year.select(["user", "time"]).append_column("poi", place)).metrics["test"]["acc@1"] > 0.3
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -14,9 +14,7 @@ def summary_of(logits, true):
     scores, users = Scores.of_all_users(logits), pa.array([f"u{n:03d}" for n in range(logits.shape[1])])
     ranked, probabilities = ranking.top(scores, 10, users, last=true)
     columns = {"user": users.take(true), "seen": true > 0, "rank": ranking.true_rank(scores, true)}
-    return metrics.summarise(
-        pa.table(columns | {"ranked_users": ranked, "probabilities": probabilities}), len(users)
-    )
+    return metrics.summarise(pa.table(columns | {"ranked_users": ranked, "probabilities": probabilities}), len(users))
 
 
 @given(st.integers(0, 1000), st.sampled_from([12, 100]))
@@ -35,9 +33,7 @@ def test_the_metrics_match_scikit_learn(seed, users):
     assert found["acc@1_seen"] == pytest.approx((predicted == true)[true > 0].mean())
     assert found["acc@1_interval"][0] < found["acc@1"] < found["acc@1_interval"][1]
     rounded = logits[:, 0].round()
-    assert auroc(rounded[true < 5], rounded[true >= 5]) == pytest.approx(
-        sklearn.roc_auc_score(true < 5, rounded)
-    )
+    assert auroc(rounded[true < 5], rounded[true >= 5]) == pytest.approx(sklearn.roc_auc_score(true < 5, rounded))
 
 
 def test_a_worked_example_of_hpl():

@@ -19,9 +19,7 @@ def test_it_learns_and_writes_its_results(tulse):
     assert 2 * test["chance"] < test["acc@1"] < 0.95
     assert len(tulse.metrics["epoch_seconds"]) == 3
     assert metrics.summarise(pq.read_table(tulse.workdir / "predictions.parquet"), 12) == test
-    assert all(
-        (tulse.workdir / name).read_bytes()[:4] == b"\x89PNG" for name in ("hpl.png", "learning_curve.png")
-    )
+    assert all((tulse.workdir / name).read_bytes()[:4] == b"\x89PNG" for name in ("hpl.png", "learning_curve.png"))
 
 
 def test_the_seed_alone_decides_the_result(city, tulse):
@@ -45,12 +43,8 @@ def test_a_prediction_depends_on_neither_padding_nor_company(tulse):
     linker, queries = tulse.linker, dataset_in(tulse.workdir).load(["test"])
     together = linker.score(queries).log_probability
     for row in range(0, len(queries), 11):
-        np.testing.assert_allclose(
-            linker.score(queries.take([row])).log_probability[0], together[row], atol=1e-5
-        )
-    padded = type(linker)(
-        linker.dataset, linker.settings, linker.training, linker.arrays | {"steps": np.array([40])}
-    )
+        np.testing.assert_allclose(linker.score(queries.take([row])).log_probability[0], together[row], atol=1e-5)
+    padded = type(linker)(linker.dataset, linker.settings, linker.training, linker.arrays | {"steps": np.array([40])})
     np.testing.assert_allclose(padded.score(queries).log_probability, together, atol=1e-5)
 
 
@@ -95,8 +89,7 @@ def test_a_moved_folder_links_the_test_set_as_training_did(tulse, tmp_path):
     anonymous = as_points(stored(tulse.workdir, ["test"])).drop_columns("user")
     links = tulse_jax.load(tmp_path / "moved").link(anonymous, top_k=10).to_pandas()
     expected = {
-        str(row["id"]): row["ranked_users"]
-        for row in pq.read_table(tulse.workdir / "predictions.parquet").to_pylist()
+        str(row["id"]): row["ranked_users"] for row in pq.read_table(tulse.workdir / "predictions.parquet").to_pylist()
     }
     assert links.groupby("trajectory").user.agg(list).to_dict() == expected
     assert "pseudonym" not in links
@@ -107,9 +100,6 @@ def test_every_trajectory_has_a_row_even_with_no_usable_point(tulse):
         {"uid": ["p", "p"], "tid": ["a", "b"], "time": [1.7e9, 1.7e9], "lat": [45.0, 0], "lon": [-30.0, 0]}
     )
     links = tulse.link(points, top_k=1).to_pylist()
-    assert [(row["pseudonym"], row["trajectory"], row["rank"]) for row in links] == [
-        ("p", "a", 1),
-        ("p", "b", None),
-    ]
+    assert [(row["pseudonym"], row["trajectory"], row["rank"]) for row in links] == [("p", "a", 1), ("p", "b", None)]
     with pytest.raises(InputError, match="--gallery needs"):
         tulse.link(points, gallery=points)

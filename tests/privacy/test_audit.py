@@ -27,9 +27,7 @@ def audited(tmp_path_factory):
     loner = city[:1].set_column(0, "user", [["=cmd()"]])
     workdir = tmp_path_factory.mktemp("audit")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            trials, "PROTECTIONS", {"none": Protection("none"), "noise": Protection("noise", meters=5000)}
-        )
+        patch.setattr(trials, "PROTECTIONS", {"none": Protection("none"), "noise": Protection("noise", meters=5000)})
         patch.setattr(trials, "DUMMIES", {"dummies": Protection("dummies", generator="rotation")})
         data = pa.concat_tables([city, loner]).rename_columns({"user": HOSTILE})
         return tulse_jax.audit(data, workdir, user_column=HOSTILE, folds=2), workdir, data
@@ -49,7 +47,7 @@ def test_everyone_with_two_trips_is_assessed_and_each_trip_once(audited):
 def test_no_protection_gives_the_baseline_and_protection_less(audited):
     baseline, (none, noise, dummies) = audited[0]["same_period"]["single"], audited[0]["protections"]
     assert none["single"]["share"] == pytest.approx(baseline["share"], abs=0.04)
-    assert none["meters_moved"] == none["map_change"] == none["top_place_error_meters"] == 0
+    assert [none[name] for name in ("meters_moved", "map_change", "top_place_error_meters")] == pytest.approx([0] * 3)
     assert noise["single"]["share"] < none["single"]["share"] / 2
     assert noise["meters_moved"] == pytest.approx(5000, rel=0.05)
     assert dummies["dummies"]["anonymity"] < 1.2
@@ -73,12 +71,9 @@ def test_the_page_names_nobody_and_keeps_text_as_text(audited):
 def test_a_browser_loads_the_page_with_no_request(audited, tmp_path):
     def requests_of(html):
         (tmp_path / "page.html").write_text(html)
-        quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-        options = [
-            *quiet.split(),
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-            f"--user-data-dir={tmp_path}/profile",
-        ]
+        quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
+        quiet += " --disable-component-update --disable-sync"
+        options = [*quiet.split(), "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"]
         options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
         command = [
             "chromium",
@@ -89,17 +84,12 @@ def test_a_browser_loads_the_page_with_no_request(audited, tmp_path):
             f"file://{tmp_path}/page.html",
         ]
         assert (
-            "Privacy audit"
-            in subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+            "Privacy audit" in subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
         )
-        events = [
-            event.get("params", {}) for event in json.loads((tmp_path / "log.json").read_text())["events"]
-        ]
+        events = [event.get("params", {}) for event in json.loads((tmp_path / "log.json").read_text())["events"]]
         return [event["url"] for event in events if event.get("initiator") in ("null", "file://")]
 
-    page = re.sub(
-        '<meta http-equiv="Content-Security-Policy"[^>]*>', "", (audited[1] / "report.html").read_text()
-    )
+    page = re.sub('<meta http-equiv="Content-Security-Policy"[^>]*>', "", (audited[1] / "report.html").read_text())
     assert requests_of(page) == []
     assert requests_of(page + '<img src="http://127.0.0.1:8099/seen">') == ["http://127.0.0.1:8099/seen"]
 
@@ -122,9 +112,7 @@ def test_one_cell_and_no_times_leave_no_more_than_length_does(tmp_path, monkeypa
         .size()
         .reset_index(name="length")
     )
-    best_by_length = lengths.groupby(["length", "original_user"]).size().groupby("length").max().sum() / len(
-        lengths
-    )
+    best_by_length = lengths.groupby(["length", "original_user"]).size().groupby("length").max().sum() / len(lengths)
     assert row["single"]["share"] <= best_by_length < 0.15
 
 
@@ -137,10 +125,7 @@ def test_data_with_no_users_gets_unicity_alone(tmp_path):
     assert results["unicity"] == pytest.approx({"1": 1 / 6, "2": 1 / 3, "3": 1 / 3, "4": 1 / 3}, abs=0.02)
     assert "no user column" in (tmp_path / "report.html").read_text()
     assert (
-        tulse_jax.audit(data.append_column("user", pc.utf8_upper(data["trip"])), tmp_path / "few")[
-            "past_only"
-        ]
-        is None
+        tulse_jax.audit(data.append_column("user", pc.utf8_upper(data["trip"])), tmp_path / "few")["past_only"] is None
     )
 
 

@@ -40,9 +40,7 @@ def test_the_noise_follows_its_distribution(origin):
 
 
 def test_without_a_seed_noise_and_identifiers_are_fresh(city):
-    first, second, seeded, again = (
-        tulse_jax.protect(city, "noise", seed=seed)[0] for seed in (None, None, 3, 3)
-    )
+    first, second, seeded, again = (tulse_jax.protect(city, "noise", seed=seed)[0] for seed in (None, None, 3, 3))
     assert seeded == again
     assert not set(first["trajectory"].to_pylist()) & set(second["trajectory"].to_pylist())
     assert sorted(first["latitude"].to_pylist()) != sorted(second["latitude"].to_pylist())
@@ -71,11 +69,7 @@ def test_coarser_cells_times_and_rare_places(city):
 
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_real_and_dummy_rows_cannot_be_told_apart(generator, tmp_path):
-    gps = (
-        simulated_table(CitySettings(8, 1500, sampling="gps"))
-        .to_pandas()
-        .round({"latitude": 5, "longitude": 5})
-    )
+    gps = simulated_table(CitySettings(8, 1500, sampling="gps")).to_pandas().round({"latitude": 5, "longitude": 5})
     gps.assign(secret="x").to_csv(tmp_path / "in.csv", index=False)
     files = {"input": tmp_path / "in.csv", "output": tmp_path / "out.csv", "key": tmp_path / "key.csv"}
     protect.main(flags(**files, mechanism="dummies", k=2, generator=generator, seed=0))

@@ -26,10 +26,7 @@ def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, 
         batches = list(task.batches(1))
         shapes.append([shape for shape, _ in batches])
         for _, batch in batches:
-            seen.update(
-                (u, *t[:n, 0])
-                for u, t, n in zip(batch["user"], batch["tokens"], batch["length"], strict=True)
-            )
+            seen.update((u, *t[:n, 0]) for u, t, n in zip(batch["user"], batch["tokens"], batch["length"], strict=True))
     assert shapes[0] == shapes[1] == shapes[2]
     assert len(shapes[0]) == task.steps_per_epoch
     train = dataset.load(["train"])
@@ -50,9 +47,7 @@ def bucket(tmp_path, monkeypatch):
             *(a.replace("gs://", f"{tmp_path}/") if isinstance(a, str) else a for a in arguments), **options
         )
 
-    with testing.mock_epath(
-        **dict.fromkeys(("open", "copy", "exists", "isdir", "remove", "listdir"), locally)
-    ):
+    with testing.mock_epath(**dict.fromkeys(("open", "copy", "exists", "isdir", "remove", "listdir"), locally)):
         yield storage.locate("gs://bucket/work")
 
 

@@ -59,16 +59,13 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(folder):
     for path in (folder / "2/arrays").glob("*"):
         if not path.is_dir():
             path.write_bytes(b"")
-    with pytest.raises(InputError, match="2 is damaged.*Delete that folder"):
+    with pytest.raises(InputError, match=r"2 is damaged.*Delete that folder"):
         train(counting_task([1, 2, 3], 3), TrainSettings(), folder)
     (folder / "2").rmtree()
     assert train(counting_task([1, 2, 3], 3), TrainSettings(), folder)[0] == 9
 
 
-@given(
-    st.lists(st.lists(st.integers(1, 900), max_size=120), min_size=1, max_size=3).filter(any),
-    st.integers(1, 40),
-)
+@given(st.lists(st.lists(st.integers(1, 900), max_size=120), min_size=1, max_size=3).filter(any), st.integers(1, 40))
 def test_a_plan_takes_every_sequence_once_and_whole(by_host, batch_size):
     lengths = [np.array(of_host, int) for of_host in by_host]
     shapes = buckets.choose_shapes(np.bincount(np.concatenate(lengths)), batch_size)
@@ -87,11 +84,7 @@ def tulse_task(tulse):
     task = Tulse(dataset_in(tulse.workdir), tulse.linker.settings, tulse.linker.training).task()
     params = jax.device_get(jax.jit(task.init)(jax.random.key(0)))
     [batch] = [batch for shape, batch in task.batches(0) if shape == 2][:1]
-    return (
-        dataclasses.replace(task, shapes=task.shapes[2:3]),
-        State(params, task.optimizer.init(params)),
-        batch,
-    )
+    return (dataclasses.replace(task, shapes=task.shapes[2:3]), State(params, task.optimizer.init(params)), batch)
 
 
 def test_one_step_changes_every_weight_and_bfloat16_stays_close(tulse_task):
@@ -112,8 +105,6 @@ def test_the_step_lowers_for_accelerators(tulse_task, platform):
     task, state, batch = tulse_task
     step = jax.jit(functools.partial(train_steps, task, jnp.bfloat16, None))
     steps = Stepper(task, state, jnp.bfloat16).pack([(0, batch)])
-    exported = jax.export.export(step, platforms=[platform])(
-        state, task.constants.astype(jnp.bfloat16), steps
-    )
+    exported = jax.export.export(step, platforms=[platform])(state, task.constants.astype(jnp.bfloat16), steps)
     assert exported.platforms == (platform,)
     assert "bf16" in exported.mlir_module()

@@ -16,9 +16,7 @@ pytestmark = pytest.mark.xdist_group("processes")
 
 def job(workdir, *arguments, devices=1, **environment):
     settings = flags(
-        **CITY
-        | TINY
-        | {"dataset": "simulated", "workdir": workdir, "checkpoint_seconds": 0, "batch_size": 21}
+        **CITY | TINY | {"dataset": "simulated", "workdir": workdir, "checkpoint_seconds": 0, "batch_size": 21}
     )
     environment |= {
         "PYTHONPATH": str(Path(__file__).parent),
@@ -42,9 +40,7 @@ def test_a_run_killed_again_and_again_ends_as_one_left_alone(left_alone, tmp_pat
     finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the results.
     finish(job(tmp_path))
     assert np.array_equal(weights_in(tmp_path), weights_in(left_alone))
-    assert pq.read_table(tmp_path / "predictions.parquet") == pq.read_table(
-        left_alone / "predictions.parquet"
-    )
+    assert pq.read_table(tmp_path / "predictions.parquet") == pq.read_table(left_alone / "predictions.parquet")
     assert not list(tmp_path.glob(".*scratch*"))
 
 
@@ -60,13 +56,7 @@ def pod(workdir, *arguments, second=None):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     return [
-        job(
-            workdir,
-            *flags(coordinator=address, hosts=2, host_index=index),
-            *arguments,
-            devices=2,
-            **environment,
-        )
+        job(workdir, *flags(coordinator=address, hosts=2, host_index=index), *arguments, devices=2, **environment)
         for index, environment in enumerate([{}, second or {}])
     ]
 

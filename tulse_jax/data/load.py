@@ -55,10 +55,7 @@ class Loaded:
         parts: list[Segmented] = []
         finder = CopyFinder(self.database)
         for found in self.partitions():
-            first_user, first_id = (
-                sum(len(part.users) for part in parts),
-                sum(len(part.names) for part in parts),
-            )
+            first_user, first_id = (sum(len(part.users) for part in parts), sum(len(part.names) for part in parts))
             if with_copies:
                 finder.add(found.trajectories, first_id, first_user)
             numbered = dataclasses.replace(found.trajectories, user=found.trajectories.user + first_user)
@@ -80,12 +77,7 @@ def loaded(
     needs_user: bool,
     boxed: bool = False,
 ) -> Iterator[Loaded]:
-    with (
-        storage.scratch_folder(scratch_in) as scratch,
-        spilling_database(scratch, reading.memory_limit_mb) as database,
-    ):
+    with storage.scratch_folder(scratch_in) as scratch, spilling_database(scratch, reading.memory_limit_mb) as database:
         yield Loaded(
-            database,
-            Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user),
-            settings,
+            database, Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user), settings
         )

@@ -46,11 +46,7 @@ class _Staged:
 
 
 def write_shards(
-    source: sources.Source,
-    folder: epath.Path,
-    reading: ReadSettings,
-    settings: DataSettings,
-    fingerprint: str,
+    source: sources.Source, folder: epath.Path, reading: ReadSettings, settings: DataSettings, fingerprint: str
 ) -> None:
     """The manifest comes last, so a folder without one is unfinished."""
     with storage.scratch_folder(folder.parent) as scratch:
@@ -106,15 +102,11 @@ def _split_method(points: Points, settings: DataSettings) -> str:
     if method == "given" and "split" not in points.columns:
         raise InputError("--split=given needs a split column (see --split_column), or train and test files.")
     if method == "given" and points.unlabelled_rows:
-        raise InputError(
-            f"{points.unlabelled_rows:,} rows have a split other than train, validation or test."
-        )
+        raise InputError(f"{points.unlabelled_rows:,} rows have a split other than train, validation or test.")
     return method
 
 
-def _stage(
-    partitions: Iterator[pa.Table], settings: DataSettings, finder: CopyFinder, scratch: Path
-) -> _Staged:
+def _stage(partitions: Iterator[pa.Table], settings: DataSettings, finder: CopyFinder, scratch: Path) -> _Staged:
     staged = _Staged()
     for partition in partitions:
         found = segment(partition, settings)
@@ -163,16 +155,12 @@ def _split(method: str, staged: _Staged, settings: DataSettings) -> Split:
         return int(min((hours[last] + 1) * clock.HOUR_US, before_us))
 
     test_from_us = settings.split_time_us() or start_of_last_share(np.inf)
-    return dataclasses.replace(
-        split, test_from_us=test_from_us, validation_from_us=start_of_last_share(test_from_us)
-    )
+    return dataclasses.replace(split, test_from_us=test_from_us, validation_from_us=start_of_last_share(test_from_us))
 
 
 def _assign(split: Split, staged: _Staged) -> np.ndarray:
     columns = ("owner", "start_us", "end_us", "label")
-    return np.concatenate(
-        [split.assign(*(t[name].to_numpy() for name in columns)) for t in staged.tables(*columns)]
-    )
+    return np.concatenate([split.assign(*(t[name].to_numpy() for name in columns)) for t in staged.tables(*columns)])
 
 
 def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str], dict[str, Any], int]:
@@ -183,18 +171,14 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
         for each in Part:
             rows = part[ids] == each
             counts[each].update(
-                trajectories=int(rows.sum()),
-                points=int(points[rows].sum()),
-                thinned_points=int(thinned[rows].sum()),
+                trajectories=int(rows.sum()), points=int(points[rows].sum()), thinned_points=int(thinned[rows].sum())
             )
     users = []
     with contextlib.ExitStack() as stack:
         writers = {
             each: stack.enter_context(
                 contextlib.closing(
-                    shards.ShardWriter(
-                        scratch, each.name.lower(), counts[each]["trajectories"], counts[each]["points"]
-                    )
+                    shards.ShardWriter(scratch, each.name.lower(), counts[each]["trajectories"], counts[each]["points"])
                 )
             )
             for each in STORED_PARTS
@@ -205,9 +189,7 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
             for each, writer in writers.items():
                 writer.write(table.filter(parts == each))
             path.unlink()
-    described = {
-        each.name.lower(): {**counts[each], "shards": len(writers[each].paths)} for each in STORED_PARTS
-    }
+    described = {each.name.lower(): {**counts[each], "shards": len(writers[each].paths)} for each in STORED_PARTS}
     return users, described, counts[Part.UNSERVED]["points"]
 
 
@@ -225,15 +207,14 @@ def _too_few_users(staged: _Staged, settings: DataSettings) -> InputError:
     }
     if not any(mends.values()):
         return InputError(
-            "Fewer than two users have trajectories on both sides of the split. Try another --split, --split_date or --gap_hours."
+            "Fewer than two users have trajectories on both sides of the split. "
+            "Try another --split, --split_date or --gap_hours."
         )
     flags = " ".join(flag for flag, needed in mends.items() if needed)
     return InputError(f"The filters leave fewer than two users. {flags} would leave two; go lower for more.")
 
 
-def _refuse_useless(
-    users: int, parts: dict[str, Any], staged: _Staged, split: Split, settings: DataSettings
-) -> None:
+def _refuse_useless(users: int, parts: dict[str, Any], staged: _Staged, split: Split, settings: DataSettings) -> None:
     if users < 2:
         raise _too_few_users(staged, settings)
     for name in ("train", "test"):

@@ -23,8 +23,7 @@ PUBLISHED = {
         "c1c3e19effba649b6c89aeab3c1f9459fad88cfdc2b460fc70fd54e295d83ea0",
     ),
     "brightkite": Published(
-        "loc-brightkite_totalCheckins.txt.gz",
-        "https://snap.stanford.edu/data/loc-brightkite_totalCheckins.txt.gz",
+        "loc-brightkite_totalCheckins.txt.gz", "https://snap.stanford.edu/data/loc-brightkite_totalCheckins.txt.gz"
     ),
     "foursquare": Published(
         "dataset_TSMC2014_TKY.txt",

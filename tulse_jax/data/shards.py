@@ -47,9 +47,7 @@ class ShardWriter:
         self.paths = [scratch / shard_name(part, number) for number in range(min(count, trajectories))]
         self._written = 0
         self._writers = [
-            pq.ParquetWriter(
-                path, SCHEMA, use_dictionary=["user"], write_statistics=False, write_page_checksum=True
-            )
+            pq.ParquetWriter(path, SCHEMA, use_dictionary=["user"], write_statistics=False, write_page_checksum=True)
             for path in self.paths
         ]
 

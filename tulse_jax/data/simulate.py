@@ -19,9 +19,7 @@ HOME_SHARE, WORK_SHARE = 0.1, 0.2
 GPS_SECONDS = 5
 POINTS_PER_TRIP = 70
 BATCH_POINTS = 500_000
-SCHEMA = pa.schema(
-    {"user": pa.string(), "time": UTC_TIMESTAMP, "latitude": pa.float64(), "longitude": pa.float64()}
-)
+SCHEMA = pa.schema({"user": pa.string(), "time": UTC_TIMESTAMP, "latitude": pa.float64(), "longitude": pa.float64()})
 
 _HOME, _WORK = 0, 1
 
@@ -43,9 +41,7 @@ class _City:
         rank = (PLACES_PER_DISTRICT * random.random(len(district)) ** skew).astype(int)
         return (row * self.side + column) * PLACES_PER_DISTRICT + rank
 
-    def visits(
-        self, users: int, count: int, days: int, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def visits(self, users: int, count: int, days: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Times and positions, one row for each user."""
         user, number = np.divmod(np.arange(users * count), count)
         district = random.integers(self.side**2, size=users)

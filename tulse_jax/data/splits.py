@@ -30,9 +30,7 @@ class Split:
     test_from_us: int = 0
     validation_given: bool = False
 
-    def assign(
-        self, user: np.ndarray, start_us: np.ndarray, end_us: np.ndarray, label: np.ndarray
-    ) -> np.ndarray:
+    def assign(self, user: np.ndarray, start_us: np.ndarray, end_us: np.ndarray, label: np.ndarray) -> np.ndarray:
         """The part of each trajectory. It needs all of a user's trajectories, and nobody else's."""
         if self.method == "temporal":
             return self._by_date(user, start_us, end_us)
@@ -40,9 +38,7 @@ class Split:
             # Steps of the golden ratio give each part its share, however few the users.
             draw = (user * 0.6180339887498949 + ragged.mix(self.seed) / 2**63) % 1
             parts = [Part.TEST, Part.VALIDATION]
-            return np.select([draw < HELD_OUT_SHARE, draw < 2 * HELD_OUT_SHARE], parts, Part.TRAIN).astype(
-                np.int8
-            )
+            return np.select([draw < HELD_OUT_SHARE, draw < 2 * HELD_OUT_SHARE], parts, Part.TRAIN).astype(np.int8)
         age = ragged.rank_within(user, -start_us)
         # The draw ignores names and places, so that renaming or protecting data keeps its split.
         order = age if self.method == "chronological" else ragged.mix(self.seed, start_us, age)

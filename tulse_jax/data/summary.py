@@ -25,13 +25,9 @@ def report(manifest: Mapping[str, Any]) -> None:
         say("The data is simulated.")
     report_reading(manifest)
     say(f"Users: {', '.join(f'{n:,} after {step}' for step, n in manifest['users_after'].items())}")
-    parts = ", ".join(
-        f"{c['trajectories']:,} {part}" for part, c in manifest["parts"].items() if c["trajectories"]
-    )
+    parts = ", ".join(f"{c['trajectories']:,} {part}" for part, c in manifest["parts"].items() if c["trajectories"])
     cut = f" at {manifest['test_from']}" if manifest["test_from"] else ""
-    say(
-        f"Trajectories: {manifest['trajectories']:,}, with {manifest['thinned_points']:,} points after thinning"
-    )
+    say(f"Trajectories: {manifest['trajectories']:,}, with {manifest['thinned_points']:,} points after thinning")
     say(f"Split ({manifest['split']}{cut}): {parts}")
     if (copies := manifest["copies"])["trajectories"]:
         say(

@@ -35,10 +35,7 @@ class TwoBranchCnn(nn.Module):
         for name in BRANCHES:
             values = batch[name].reshape(-1, *batch[name].shape[-2:])
             banks = jnp.split(values, 2, -1) if self.separate_banks else [values]
-            pooled = [
-                MultiWidthConvolution(WIDTHS, FILTERS, name=f"{name}_{n}")(bank)
-                for n, bank in enumerate(banks)
-            ]
+            pooled = [MultiWidthConvolution(WIDTHS, FILTERS, name=f"{name}_{n}")(bank) for n, bank in enumerate(banks)]
             logits.append(dense(jnp.concatenate(pooled, -1), 2, f"{name}_logits"))
         return jnp.stack(logits, 1).reshape(*batch["ft"].shape[:-2], 2, 2).astype(jnp.float32)
 
@@ -82,24 +79,17 @@ class PaperDetector(Detector):
         algorithm_3 = functools.partial(
             generators.segments, turn_degrees=self.settings.turn_degrees, stretch=self.settings.stretch
         )
-        return generators.generate(algorithm_3, real.degrees, real.user, 1, crowd, random)[:, 0], np.zeros(
-            len(real)
-        )
+        return generators.generate(algorithm_3, real.degrees, real.user, 1, crowd, random)[:, 0], np.zeros(len(real))
 
     def examples(self, real: Tracks, crowd: generators.Crowd, random: np.random.Generator) -> Batch:
         dummy, _ = self.training_dummies(real, crowd, random)
         both = real.half_rewritten([dummy, real.degrees], random)
         segments = sections.segments_of(both).reshape(-1, sections.SECTION_POINTS - 1)
         label = np.repeat(np.array([DUMMY, REAL], np.int32), len(segments) // 2)
-        return self.inputs(both, segments) | {
-            "label": label,
-            "weight": sections.moves(segments).astype(np.float32),
-        }
+        return self.inputs(both, segments) | {"label": label, "weight": sections.moves(segments).astype(np.float32)}
 
     def loss(self, params: Params, _: None, batch: Batch) -> jax.Array:
         """Each branch has its own: a loss on their mixture can collapse to one class."""
         logits = self.network.apply(params, in_precision(batch, jax.tree.leaves(params)[0].dtype))
         labels = jnp.broadcast_to(batch["label"][:, None], logits.shape[:2])
-        return (
-            optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(1) * batch["weight"]
-        ).sum()
+        return (optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(1) * batch["weight"]).sum()

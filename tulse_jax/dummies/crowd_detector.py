@@ -30,14 +30,7 @@ def kinematics(segments: np.ndarray) -> np.ndarray:
     along = change * heading.conj()
     scale = length.mean(-1, keepdims=True) + 0.1
     turn = sections.feature_trajectory(segments)[..., 0]
-    columns = [
-        np.log(length + 0.1),
-        length / scale,
-        np.arcsinh(along.real),
-        np.arcsinh(along.imag),
-        turn,
-        np.abs(turn),
-    ]
+    columns = [np.log(length + 0.1), length / scale, np.arcsinh(along.real), np.arcsinh(along.imag), turn, np.abs(turn)]
     columns += [np.log(np.abs(each) / scale + 0.01) / 2 for each in (change, jerk)]
     return np.stack([*columns, np.arcsinh((jerk * heading.conj()).real)], -1).astype(np.float32)
 
@@ -62,9 +55,7 @@ class WindowNetwork(nn.Module):
         mean, mean_logits = running_mean @ hidden, running_mean @ alone
         spread = running_mean @ jnp.square(hidden[..., :32]) - jnp.square(mean[..., :32])
         pooled = jnp.concatenate([mean, spread, jnp.broadcast_to(count / 3, mean[..., :1].shape)], -1)
-        together = dense(
-            nn.relu(dense(pooled, 96, "window")), 1 + len(MIX), "together"
-        ) + mean_logits * jnp.sqrt(count)
+        together = dense(nn.relu(dense(pooled, 96, "window")), 1 + len(MIX), "together") + mean_logits * jnp.sqrt(count)
         return jnp.stack([alone, together], 2).astype(jnp.float32)
 
 
@@ -97,9 +88,7 @@ class CrowdDetector(Detector):
     def training_dummies(
         self, real: Tracks, crowd: generators.Crowd, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        shares = np.array(
-            [share * (name not in self.settings.leave_out.split(",")) for name, share in MIX.items()]
-        )
+        shares = np.array([share * (name not in self.settings.leave_out.split(",")) for name, share in MIX.items()])
         if not shares.any():
             raise InputError("--leave_out leaves no generator to train on.")
         kind, dummy = random.choice(len(MIX), len(real), p=shares / shares.sum()), np.empty_like(real.degrees)
@@ -124,6 +113,4 @@ class CrowdDetector(Detector):
     def loss(self, params: Params, _: None, batch: Batch) -> jax.Array:
         logits = self.network.apply(params, in_precision(batch, jax.tree.leaves(params)[0].dtype))
         labels = jnp.broadcast_to(batch["label"][:, None, None], logits.shape[:3])
-        return (
-            optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(2) * batch["weight"]
-        ).sum()
+        return (optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(2) * batch["weight"]).sum()

@@ -50,14 +50,10 @@ def score_trajectories(
 
 
 def suspicion_of(detector: Detector) -> Callable[[Trajectories], np.ndarray]:
-    return lambda trajectories: score_trajectories(detector, trajectories, detector.settings.max_gap_seconds)[
-        1
-    ]
+    return lambda trajectories: score_trajectories(detector, trajectories, detector.settings.max_gap_seconds)[1]
 
 
-def is_dummy(
-    detector: Detector, counts: np.ndarray, scores: np.ndarray, false_alarm_rate: float
-) -> np.ndarray:
+def is_dummy(detector: Detector, counts: np.ndarray, scores: np.ndarray, false_alarm_rate: float) -> np.ndarray:
     """Past five sections, the threshold for five is used, and flags fewer real tracks than asked."""
     limits = evaluation.thresholds(detector.arrays["quantiles"], false_alarm_rate)
     return scores > limits[np.minimum(counts, TRACK_SECTIONS)]
@@ -78,5 +74,6 @@ def detect(detector: Detector, source: "Loaded", settings: DetectSettings) -> It
     emptied = emptied.append_column("sections", [np.zeros(len(emptied), np.int64)])
     yield pa.concat_tables([SCHEMA.empty_table(), emptied], promote_options="default").drop_columns(unused)
     say(
-        f"{flagged:,} dummies among {scored:,} scored trajectories. {total - scored:,} were too short, still or sparse to score."
+        f"{flagged:,} dummies among {scored:,} scored trajectories. "
+        f"{total - scored:,} were too short, still or sparse to score."
     )

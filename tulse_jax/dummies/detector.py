@@ -98,8 +98,7 @@ class Detector(abc.ABC):
         )
         pieces = [
             self._apply(
-                params,
-                {name: np.resize(a[first : first + size], (size, *a.shape[1:])) for name, a in batch.items()},
+                params, {name: np.resize(a[first : first + size], (size, *a.shape[1:])) for name, a in batch.items()}
             )
             for first in range(0, count, size)
         ]
@@ -139,26 +138,19 @@ class Detector(abc.ABC):
         def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
             random = np.random.default_rng([self.training.seed, epoch])
             # Fresh dummies every epoch. Each host makes the same ones, and takes its rows of each batch.
-            for chosen in np.array_split(
-                random.choice(len(train), count, p=chances), -(-count // TRACKS_AT_ONCE)
-            ):
+            for chosen in np.array_split(random.choice(len(train), count, p=chances), -(-count // TRACKS_AT_ONCE)):
                 examples = self.examples(train.take(chosen), crowd, random)
                 examples["weight"] /= size
                 order = random.permutation(len(examples["weight"]))
                 for rows in np.split(order, np.arange(size, len(order), size)):
-                    yield (
-                        0,
-                        {name: array[rows[host_rows(len(rows), host)]] for name, array in examples.items()},
-                    )
+                    yield (0, {name: array[rows[host_rows(len(rows), host)]] for name, array in examples.items()})
 
         def with_params(params: Params) -> float | None:
             self.arrays |= weights.flatten(params)
             return evaluate()
 
         sample = self.examples(train.take(slice(1)), crowd, np.random.default_rng(0))
-        shape = {
-            name: np.resize(array, (-(-size // host[1]), *array.shape[1:])) for name, array in sample.items()
-        }
+        shape = {name: np.resize(array, (-(-size // host[1]), *array.shape[1:])) for name, array in sample.items()}
         pieces = np.array_split(np.arange(count), -(-count // TRACKS_AT_ONCE))
         steps = sum(-(-len(piece) * len(sample["weight"]) // size) for piece in pieces)
         rate = self.learning_rate if self.training.learning_rate is None else self.training.learning_rate

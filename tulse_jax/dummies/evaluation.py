@@ -35,19 +35,13 @@ def scored(scores: np.ndarray) -> np.ndarray:
 def real_quantiles(real: Verdicts, importance: np.ndarray) -> np.ndarray:
     """[6, QUANTILES + 1]: of real validation scores, for single sections and for the first 1 to 5 together."""
     if not np.isfinite(real.leading[:, -1]).any():
-        raise InputError(
-            "No validation track moves throughout, so no threshold can be set. Give more GPS data."
-        )
+        raise InputError("No validation track moves throughout, so no threshold can be set. Give more GPS data.")
 
     def quantiles(scores: np.ndarray) -> np.ndarray:
         weights = np.broadcast_to(importance[:, None], scores.shape)[np.isfinite(scores)]
-        return np.quantile(
-            scored(scores), np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf", weights=weights
-        )
+        return np.quantile(scored(scores), np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf", weights=weights)
 
-    return np.stack(
-        [quantiles(scores) for scores in (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))]
-    )
+    return np.stack([quantiles(scores) for scores in (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))])
 
 
 def thresholds(quantiles: np.ndarray, false_alarm_rate: float) -> np.ndarray:
@@ -63,10 +57,7 @@ def confusion(real: np.ndarray, dummy: np.ndarray, threshold: float) -> dict[str
     """As in the paper, a positive is a real section."""
     true_positive, false_positive = (int((scored(each) <= threshold).sum()) for each in (real, dummy))
     false_negative, true_negative = len(scored(real)) - true_positive, len(scored(dummy)) - false_positive
-    precision, recall = (
-        true_positive / max(1, true_positive + false_positive),
-        true_positive / len(scored(real)),
-    )
+    precision, recall = (true_positive / max(1, true_positive + false_positive), true_positive / len(scored(real)))
     return {
         "true_positive": true_positive,
         "false_positive": false_positive,
@@ -84,9 +75,7 @@ def confusion(real: np.ndarray, dummy: np.ndarray, threshold: float) -> dict[str
 def flagged(found: Verdicts, section_threshold: float, track_thresholds: np.ndarray) -> dict[str, Any]:
     return {
         "sections": flagged_share(found.section, section_threshold),
-        "by_sections": [
-            flagged_share(found.leading[:, n], track_thresholds[n]) for n in range(TRACK_SECTIONS)
-        ],
+        "by_sections": [flagged_share(found.leading[:, n], track_thresholds[n]) for n in range(TRACK_SECTIONS)],
         "not_scored": float(np.isnan(found.section).mean()),
     }
 
@@ -100,9 +89,7 @@ def separation(real: Verdicts, dummy: Verdicts) -> dict[str, Any]:
     ):
         if np.isfinite(of_real).any() and np.isfinite(of_dummy).any():
             result[f"auc_{name}"] = auroc(scored(of_dummy), scored(of_real))
-            result[f"roc_{name}"] = [
-                flagged_share(of_dummy, t) for t in np.quantile(scored(of_real), 1 - ROC_RATES)
-            ]
+            result[f"roc_{name}"] = [flagged_share(of_dummy, t) for t in np.quantile(scored(of_real), 1 - ROC_RATES)]
     return result
 
 

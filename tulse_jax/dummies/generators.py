@@ -44,13 +44,9 @@ class Crowd:
         firsts = ragged.offsets_of(self.lengths)
         # A user borrows from those whose number differs in one random bit, which can never be themselves.
         bits = np.arange(int(self.user.max()).bit_length())
-        splits = (
-            bits[[len(np.unique(self.user[long] >> bit & 1)) == 2 for bit in bits]] if len(bits) else bits
-        )
+        splits = bits[[len(np.unique(self.user[long] >> bit & 1)) == 2 for bit in bits]] if len(bits) else bits
         if not len(splits):
-            raise InputError(
-                f"replay needs two users with tracks of {points} points. Choose another generator."
-            )
+            raise InputError(f"replay needs two users with tracks of {points} points. Choose another generator.")
         bit = random.choice(splits)
         for side in (0, 1):
             lenders, borrowers = long[self.user[long] >> bit & 1 != side], user >> bit & 1 == side
@@ -89,9 +85,7 @@ class Request:
         return np.abs(np.diff(self.real)).sum(-1, keepdims=True) / np.maximum(1, self.lengths - 1)
 
     def real_points(self, count: int) -> np.ndarray:
-        return np.take_along_axis(
-            self.real, self.random.integers(self.lengths, size=(len(self.real), count, 1)), -1
-        )
+        return np.take_along_axis(self.real, self.random.integers(self.lengths, size=(len(self.real), count, 1)), -1)
 
     def degrees(self, tracks: np.ndarray) -> np.ndarray:
         return grid.at_meters(np.stack([tracks.real, tracks.imag], -1), self.origin)
@@ -111,9 +105,7 @@ def _chained(start: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 def mn(ask: Request) -> np.ndarray:
     """Kido et al. 2005, moving in a neighbourhood."""
-    return _chained(
-        ask.real_points(ask.k), (MN_REACH_STEPS * ask.step * _square(ask.shape, ask.random))[..., 1:]
-    )
+    return _chained(ask.real_points(ask.k), (MN_REACH_STEPS * ask.step * _square(ask.shape, ask.random))[..., 1:])
 
 
 def mln(ask: Request) -> np.ndarray:
@@ -157,9 +149,7 @@ def adtga(ask: Request) -> np.ndarray:
         candidates = _rotations(ask, ADTGA_CANDIDATES)
         nearest = np.abs(candidates[:, :, None] - chosen[:, None]).min(2)
         merit = nearest.mean(-1) * (1 + (nearest > CELL_METERS).mean(-1))
-        chosen = np.concatenate(
-            [chosen, np.take_along_axis(candidates, merit.argmax(1)[:, None, None], 1)], 1
-        )
+        chosen = np.concatenate([chosen, np.take_along_axis(candidates, merit.argmax(1)[:, None, None], 1)], 1)
     return chosen[:, 1:] + ADTGA_DISC_STEPS * ask.step * _disc(ask.shape, ask.random)
 
 
@@ -173,9 +163,7 @@ def segments(ask: Request, turn_degrees: float = 30.0, stretch: float = 0.5) -> 
     """The paper's algorithm 3: each segment turned and stretched at random, and chained again."""
     shape = (*ask.shape[:2], ask.shape[2] - 1)
     turn = np.exp(1j * np.radians(ask.random.uniform(-turn_degrees, turn_degrees, shape)))
-    return _chained(
-        ask.real[..., :1], np.diff(ask.real) * turn * ask.random.uniform(1 - stretch, 1 + stretch, shape)
-    )
+    return _chained(ask.real[..., :1], np.diff(ask.real) * turn * ask.random.uniform(1 - stretch, 1 + stretch, shape))
 
 
 Generator = Callable[[Request], np.ndarray]
@@ -203,7 +191,5 @@ def generate(
     origin = degrees[:, None, :1]
     meters = grid.local_meters(degrees[:, None], origin)
     lengths = np.full(len(degrees), degrees.shape[1]) if lengths is None else lengths
-    ask = Request(
-        meters[..., 0] + 1j * meters[..., 1], lengths[:, None, None], origin, user, k, crowd, random
-    )
+    ask = Request(meters[..., 0] + 1j * meters[..., 1], lengths[:, None, None], origin, user, k, crowd, random)
     return ask.degrees(generator(ask))

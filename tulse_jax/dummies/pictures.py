@@ -16,9 +16,7 @@ def _percent(values: list[float | None]) -> np.ndarray:
 
 def _roc(test: dict[str, Any], title: str) -> Figure:
     figure, panels = figures.new_figure(f"ROC curves: {title}", panels=2)
-    for axes, (unit, label) in zip(
-        panels, (("sections", "One section"), ("tracks", "Five sections")), strict=True
-    ):
+    for axes, (unit, label) in zip(panels, (("sections", "One section"), ("tracks", "Five sections")), strict=True):
         for name, found in test["generators"].items():
             if f"roc_{unit}" in found:
                 axes.plot(100 * ROC_RATES, _percent(found[f"roc_{unit}"]), label=name)
@@ -45,10 +43,7 @@ def _confusion(test: dict[str, Any], title: str) -> Figure:
     for axes, name in zip(panels, ("mln", "mn", "adtga"), strict=True):
         found = test["generators"][name]["confusion"]
         counts = np.array(
-            [
-                [found["true_negative"], found["false_negative"]],
-                [found["false_positive"], found["true_positive"]],
-            ]
+            [[found["true_negative"], found["false_negative"]], [found["false_positive"], found["true_positive"]]]
         )
         axes.imshow(counts, cmap="Blues", vmin=0, vmax=2 * counts.max())
         for (row, column), count in np.ndenumerate(counts):
@@ -62,12 +57,7 @@ def _confusion(test: dict[str, Any], title: str) -> Figure:
 def _sweep(rows: list[dict[str, float]], title: str) -> Figure:
     figure, [axes] = figures.new_figure(f"The weight of FT, on validation users: {title}")
     for name in ("detection_rate", "false_alarm_rate", "accuracy", "precision", "recall", "f1"):
-        axes.plot(
-            [row["w"] for row in rows],
-            _percent([row[name] for row in rows]),
-            ".-",
-            label=name.replace("_", " "),
-        )
+        axes.plot([row["w"] for row in rows], _percent([row[name] for row in rows]), ".-", label=name.replace("_", " "))
     axes.set(xlabel="w", ylabel="%")
     axes.legend(fontsize="small")
     return figure

@@ -40,9 +40,7 @@ def _phases(elapsed_us: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.
     firsts = ragged.offsets_of(stretches)
 
     def stretch(steps: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return np.minimum(
-            np.repeat(firsts[:-1], counts) + steps // TRACK_POINTS, np.repeat(firsts[1:] - 1, counts)
-        )
+        return np.minimum(np.repeat(firsts[:-1], counts) + steps // TRACK_POINTS, np.repeat(firsts[1:] - 1, counts))
 
     votes = stretch(seconds // STEP_SECONDS, recorded) * STEP_SECONDS + seconds % STEP_SECONDS
     phase = np.bincount(votes, minlength=firsts[-1] * STEP_SECONDS).reshape(-1, STEP_SECONDS).argmax(1)

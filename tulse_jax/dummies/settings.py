@@ -11,23 +11,15 @@ GENERATORS = ("mn", "mln", "adtga", "rotation", "random", "segments", "replay")
 
 @dataclasses.dataclass(frozen=True)
 class GapSettings(Settings):
-    max_gap_seconds: float = setting(
-        10.0, "Never resample across a longer gap, in seconds.", least=1, most=600
-    )
+    max_gap_seconds: float = setting(10.0, "Never resample across a longer gap, in seconds.", least=1, most=600)
 
 
 @dataclasses.dataclass(frozen=True)
 class DetectorSettings(GapSettings):
-    turn_degrees: float = setting(
-        135.0, "dummy_cnn: algorithm 3 turns a segment by up to this.", least=0, most=180
-    )
-    stretch: float = setting(
-        0.5, "dummy_cnn: algorithm 3 changes a length by up to this share.", least=0, most=1
-    )
+    turn_degrees: float = setting(135.0, "dummy_cnn: algorithm 3 turns a segment by up to this.", least=0, most=180)
+    stretch: float = setting(0.5, "dummy_cnn: algorithm 3 changes a length by up to this share.", least=0, most=1)
     filter_banks: str = setting(
-        "joint",
-        "dummy_cnn: filters span both columns, or each column has its own.",
-        choices=("joint", "separate"),
+        "joint", "dummy_cnn: filters span both columns, or each column has its own.", choices=("joint", "separate")
     )
     leave_out: str = setting("", "dummy_detector: generators not to train on, with commas between.")
 

@@ -47,9 +47,7 @@ class Tracks:
 
         def written(moment: np.ndarray) -> np.ndarray:
             left = np.clip(np.floor(moment), 0, last - 1).astype(int)
-            position = meters[row, left] + (moment - left)[..., None] * (
-                meters[row, left + 1] - meters[row, left]
-            )
+            position = meters[row, left] + (moment - left)[..., None] * (meters[row, left + 1] - meters[row, left])
             return grid.at_meters(position, origin).round(WRITTEN_DECIMALS)
 
         steps = np.arange(last + 1)
@@ -58,7 +56,7 @@ class Tracks:
         )
 
     def half_rewritten(self, versions: list[np.ndarray], random: np.random.Generator) -> np.ndarray:
-        """Windows for training. The same half of each version is rewritten, so that having been rewritten says nothing."""
+        """Windows for training. The same half of each version is rewritten, so that this says nothing."""
         rows = random.random(len(self)) < 0.5
         results = [version.copy() for version in versions]
         for result in results:
@@ -76,15 +74,13 @@ def cut_tracks(trajectories: Trajectories, max_gap_seconds: float) -> Tracks:
     runs = sections.resample(trajectories, max_gap_seconds)
     counts = runs.lengths // TRACK_POINTS
     run = np.repeat(np.arange(len(counts)), counts)
-    points = (ragged.offsets_of(runs.lengths)[run] + ragged.positions(counts) * TRACK_POINTS)[
-        :, None
-    ] + np.arange(TRACK_POINTS)
-    found = Tracks(
-        trajectories.user[runs.trajectory[run]],
-        runs.degrees[points],
-        runs.brackets[points].astype(np.float32),
+    points = (ragged.offsets_of(runs.lengths)[run] + ragged.positions(counts) * TRACK_POINTS)[:, None] + np.arange(
+        TRACK_POINTS
     )
-    return found.take(sections.moves(sections.segments_of(found.windows())).any(1))
+    found = Tracks(
+        trajectories.user[runs.trajectory[run]], runs.degrees[points], runs.brackets[points].astype(np.float32)
+    )
+    return found.take(np.flatnonzero(sections.moves(sections.segments_of(found.windows())).any(1)))
 
 
 def write_section_shards(dataset: Dataset, folder: epath.Path, max_gap_seconds: float) -> None:
@@ -95,15 +91,11 @@ def write_section_shards(dataset: Dataset, folder: epath.Path, max_gap_seconds: 
             if not (path := folder / shard_name(part, shard)).exists():
                 found = cut_tracks(dataset.trajectories(part, shard), max_gap_seconds)
                 columns = {
-                    name: pa.FixedSizeListArray.from_arrays(
-                        getattr(found, name).ravel(), 2 * sections.SECTION_POINTS
-                    )
+                    name: pa.FixedSizeListArray.from_arrays(getattr(found, name).ravel(), 2 * sections.SECTION_POINTS)
                     for name in ("degrees", "brackets")
                 }
                 columns["user"] = np.repeat(found.user, TRACK_SECTIONS)
-                tables.write_tables(
-                    [pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})], path
-                )
+                tables.write_tables([pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})], path)
 
 
 def read_tracks(dataset: Dataset, folder: epath.Path, part: str) -> Tracks:

@@ -16,9 +16,7 @@ LEAST_DISTRICT_TRACKS = 10
 def _keys(degrees: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
     """For each scale, of the first point of each segment."""
     turns = np.angle(segments) / (2 * np.pi) + 1
-    cells = {
-        m: grid.cell_index(degrees[..., :-1, 0], degrees[..., :-1, 1], m) for m in {m for m, _ in SCALES}
-    }
+    cells = {m: grid.cell_index(degrees[..., :-1, 0], degrees[..., :-1, 1], m) for m in {m for m, _ in SCALES}}
     # Rows and columns of these cells are below 2**24, which leaves room for the heading.
     return [cells[meters] << 7 | np.rint(turns * ways).astype(np.int64) % ways for meters, ways in SCALES]
 
@@ -26,7 +24,8 @@ def _keys(degrees: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
 def count_traffic(tracks: Tracks) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """How many tracks pass each cell, and the same for each fold of users: [keys + 1, folds]."""
     degrees = tracks.windows()
-    arrays, by_fold = {}, []
+    arrays: dict[str, np.ndarray] = {}
+    by_fold = []
     for scale, keys in enumerate(_keys(degrees, sections.segments_of(degrees))):
         keys = np.sort(keys.reshape(len(tracks), -1))
         once = np.diff(keys, prepend=-1) != 0

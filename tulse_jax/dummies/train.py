@@ -33,7 +33,8 @@ def train(
             tracks.read_tracks(dataset, folder, part) for part in ("train", "validation", "test")
         )
     say(
-        f"Tracks of {tracks.TRACK_POINTS} points: {len(learned):,} train, {len(validation):,} validation, {len(test):,} test"
+        f"Tracks of {tracks.TRACK_POINTS} points: {len(learned):,} train, "
+        f"{len(validation):,} validation, {len(test):,} test"
     )
 
     # The epoch is chosen on the kinds of dummy that the detector trains on, and on no others.
@@ -43,9 +44,7 @@ def train(
     )
     pair = dummies, watched.windows()
     progress = detector.fit(
-        learned,
-        lambda: auroc(*(evaluation.scored(detector.score(each).section) for each in pair)),
-        run.checkpoints,
+        learned, lambda: auroc(*(evaluation.scored(detector.score(each).section) for each in pair)), run.checkpoints
     )
 
     results: dict[str, Any] = {"model": model, "users": len(dataset.users)}
@@ -76,10 +75,7 @@ def _sweep(detector: Detector, dummies: np.ndarray, real: np.ndarray) -> list[di
     """The paper's sweep, at even odds, on validation users."""
     logits = [outputs[moving] for outputs, moving in map(detector.outputs, (real, dummies))]
     return [
-        {
-            "w": round(w, 1),
-            **evaluation.confusion(total_softmax(logits[0], w), total_softmax(logits[1], w), 0),
-        }
+        {"w": round(w, 1), **evaluation.confusion(total_softmax(logits[0], w), total_softmax(logits[1], w), 0)}
         for w in SWEPT_W.tolist()
     ]
 
@@ -92,9 +88,7 @@ def _measure(detector: Detector, real: Tracks, crowd: Crowd) -> dict[str, Any]:
         "tracks": len(real),
         "users": len(np.unique(real.user)),
         "false_alarms": evaluation.flagged(of_real, section, track),
-        "control": evaluation.flagged(
-            detector.score(real.windows(real.rewritten(real.degrees))), section, track
-        ),
+        "control": evaluation.flagged(detector.score(real.windows(real.rewritten(real.degrees))), section, track),
     }
     by_generator = {}
     for name in GENERATORS:
@@ -125,9 +119,7 @@ def report(results: dict[str, Any]) -> None:
     say(f"\n{results['model']} on {test['tracks']:,} tracks{data}, from {test['users']} unseen users, in %")
     say(
         " " * 18
-        + "".join(
-            f"{h:>10}" for h in ("flagged", "of 5", "AUC", "of 5", "accuracy", "precision", "recall", "F1")
-        )
+        + "".join(f"{h:>10}" for h in ("flagged", "of 5", "AUC", "of 5", "accuracy", "precision", "recall", "F1"))
     )
     for label, name in (("real", "false_alarms"), ("real, rewritten", "control")):
         line(label, test[name]["sections"], test[name]["by_sections"][-1])

@@ -25,9 +25,7 @@ def _forward(windows: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple]:
 
 def _backward(saved: tuple, gradient: jax.Array) -> tuple[None, jax.Array]:
     windows, where = saved
-    return None, weight_gradient(
-        windows, jnp.where(where == jnp.arange(len(windows))[:, None, None], gradient, 0)
-    )
+    return None, weight_gradient(windows, jnp.where(where == jnp.arange(len(windows))[:, None, None], gradient, 0))
 
 
 _strongest.defvjp(_forward, _backward)
@@ -45,13 +43,10 @@ class MultiWidthConvolution(nn.Module):
         flat, pooled = values.reshape(rows, -1), []
         for width in range(1, self.widths + 1):
             size = width * channels
-            windows = jnp.stack(
-                [flat[:, at * channels : at * channels + size] for at in range(steps - width + 1)]
-            )
+            windows = jnp.stack([flat[:, at * channels : at * channels + size] for at in range(steps - width + 1)])
             kernel = self.param(f"kernel_{width}", fan_in_uniform(size), (size, self.filters))
             # The bias and ReLU commute with the maximum, so they are applied once and not at each position.
             pooled.append(
-                _strongest(windows, kernel)
-                + self.param(f"bias_{width}", fan_in_uniform(size), (self.filters,))
+                _strongest(windows, kernel) + self.param(f"bias_{width}", fan_in_uniform(size), (self.filters,))
             )
         return nn.relu(jnp.concatenate(pooled, -1))

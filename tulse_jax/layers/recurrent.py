@@ -26,9 +26,7 @@ def lstm_cell(memory: jax.Array, gate_inputs: jax.Array, mask: jax.Array) -> tup
     return leave * jnp.tanh(memory), memory, gates
 
 
-def _lstm_forward(
-    reverse: bool, kernel: jax.Array, inputs: jax.Array, mask: jax.Array
-) -> tuple[jax.Array, tuple]:
+def _lstm_forward(reverse: bool, kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> tuple[jax.Array, tuple]:
     def step(state: tuple[jax.Array, jax.Array], item: tuple[jax.Array, jax.Array]) -> tuple[tuple, tuple]:
         output, memory, gates = lstm_cell(state[1], item[0] + state[0] @ kernel, item[1])
         return (output, memory), (output, state[1], memory, gates)
@@ -66,9 +64,7 @@ def _lstm_backward(reverse: bool, saved: tuple, gradient: jax.Array) -> tuple:
 
     zeros = jnp.zeros_like(outputs[0])
     first, later, earlier = (-1, slice(-1), slice(1, None)) if reverse else (0, slice(1, None), slice(-1))
-    (output, memory), rest = lax.scan(
-        step, (zeros, zeros), (later_saved, gradient[later]), reverse=not reverse
-    )
+    (output, memory), rest = lax.scan(step, (zeros, zeros), (later_saved, gradient[later]), reverse=not reverse)
     start = _lstm_cell_gradient(first_saved, gradient[first] + output, memory)[1][None]
     # One large product after the scan, in place of a small one at every step.
     kernel_gradient = weight_gradient(outputs[earlier], rest)
@@ -92,9 +88,7 @@ def gru(reverse: bool, kernel: jax.Array, bias: jax.Array, inputs: jax.Array, ma
         state = (candidate + update * (state - candidate)) * item[1][:, None]
         return state, state
 
-    return lax.scan(
-        step, jnp.zeros((inputs.shape[1], len(kernel)), inputs.dtype), (inputs, mask), reverse=reverse
-    )[1]
+    return lax.scan(step, jnp.zeros((inputs.shape[1], len(kernel)), inputs.dtype), (inputs, mask), reverse=reverse)[1]
 
 
 def fan_in_uniform(fan_in: int) -> nn.initializers.Initializer:

@@ -36,6 +36,4 @@ class Transformer(nn.Module):
             widened = nn.relu(dense(nn.LayerNorm()(hidden), 2 * self.width, f"widen_{layer}"))
             hidden += dense(widened, self.width, f"narrow_{layer}")
         outputs = nn.LayerNorm()(hidden)
-        return outputs * mask[..., None], jnp.where(mask[..., None] > 0, outputs, -100).max(0) * mask[
-            0, :, None
-        ]
+        return outputs * mask[..., None], jnp.where(mask[..., None] > 0, outputs, -100).max(0) * mask[0, :, None]

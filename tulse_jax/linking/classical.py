@@ -19,9 +19,7 @@ QUICK_FIT_VALUES = 20_000_000
 """With more trajectories times users than this, a fitted model tries only its first choice."""
 
 
-def cell_counts(
-    trajectories: Trajectories, cells: np.ndarray, row: np.ndarray, rows: int
-) -> sparse.csr_array:
+def cell_counts(trajectories: Trajectories, cells: np.ndarray, row: np.ndarray, rows: int) -> sparse.csr_array:
     """[rows, cells], where each trajectory adds to its `row`. Other cells are left out."""
     column = ragged.find(cells, trajectories.cell).astype(np.int32)
     known = column < len(cells)
@@ -53,9 +51,7 @@ class ClassicalLinker(Linker):
 
     def fit(self, checkpoints: epath.Path) -> None:
         train, validation = self.dataset.load(["train"]), self.dataset.load(["validation"])
-        validation = validation.take(
-            np.arange(0, len(validation), 1 + len(validation) * self.users // SCORES_AT_ONCE)
-        )
+        validation = validation.take(np.arange(0, len(validation), 1 + len(validation) * self.users // SCORES_AT_ONCE))
         patient = len(validation) and (self.has_gallery or len(train) * self.users < QUICK_FIT_VALUES)
         trials = []
         for choice in self.choices if patient else self.choices[:1]:
@@ -65,11 +61,7 @@ class ClassicalLinker(Linker):
                 return
             logits = self.logits(validation)
             trials.append(
-                (
-                    (ranking.true_rank(Scores.of_all_users(logits), validation.user) == 1).mean(),
-                    self.arrays,
-                    logits,
-                )
+                ((ranking.true_rank(Scores.of_all_users(logits), validation.user) == 1).mean(), self.arrays, logits)
             )
         _, self.arrays, logits = max(trials, key=lambda trial: trial[0])
 
@@ -77,9 +69,7 @@ class ClassicalLinker(Linker):
             scores = Scores.of_all_users(logits * np.exp(log_sharpness))
             return -scores.log_probability[np.arange(len(validation)), validation.user].mean()
 
-        self.arrays["sharpness"] = np.exp(
-            optimize.minimize_scalar(surprise, bounds=(-6, 6), options={"xatol": 0.02}).x
-        )
+        self.arrays["sharpness"] = np.exp(optimize.minimize_scalar(surprise, bounds=(-6, 6), options={"xatol": 0.02}).x)
 
 
 class NaiveBayes(ClassicalLinker):
@@ -108,9 +98,7 @@ class AverageAccessFeature(ClassicalLinker):
     def learn(self, known: Trajectories) -> None:
         self._cells = np.unique(known.cell)
         encodings.refuse_dense(len(self._cells), self.users)
-        self._table = encodings.access_feature(
-            cell_counts(known, self._cells, known.user, self.users).T.toarray()
-        )
+        self._table = encodings.access_feature(cell_counts(known, self._cells, known.user, self.users).T.toarray())
 
     def logits(self, queries: Trajectories) -> np.ndarray:
         return bags(queries, self._cells) @ self._table / queries.lengths[:, None]
@@ -123,8 +111,7 @@ class Lcss(ClassicalLinker):
 
     def _sequences(self, trajectories: Trajectories) -> list[list[int]]:
         return [
-            part.tolist()
-            for part in np.split(ragged.find(self._cells, trajectories.cell), trajectories.offsets[1:-1])
+            part.tolist() for part in np.split(ragged.find(self._cells, trajectories.cell), trajectories.offsets[1:-1])
         ]
 
     def learn(self, known: Trajectories) -> None:
@@ -166,10 +153,7 @@ class TfIdfLinker(ClassicalLinker):
         self.arrays["cells"] = cells = np.unique(known.cell)
         encodings.refuse_dense(len(cells), self.users)
         self.arrays["idf"] = (
-            baseline_library("sklearn.feature_extraction.text")
-            .TfidfTransformer()
-            .fit(bags(known, cells))
-            .idf_
+            baseline_library("sklearn.feature_extraction.text").TfidfTransformer().fit(bags(known, cells)).idf_
         )
         users, label, counts = np.unique(known.user, return_inverse=True, return_counts=True)
         weights, intercepts = self.linear_model(self._features(known), label, counts.mean() / counts[label])
@@ -177,9 +161,7 @@ class TfIdfLinker(ClassicalLinker):
 
     def logits(self, queries: Trajectories) -> np.ndarray:
         logits = np.full((len(queries), self.users), -1e6)
-        logits[:, self.arrays["classes"]] = (
-            self._features(queries) @ self.arrays["weights"] + self.arrays["intercepts"]
-        )
+        logits[:, self.arrays["classes"]] = self._features(queries) @ self.arrays["weights"] + self.arrays["intercepts"]
         return logits
 
 
@@ -217,9 +199,7 @@ class Lda(TfIdfLinker):
     ) -> tuple[np.ndarray, np.ndarray]:
         classes = label.max() + 1
         encodings.refuse_dense(len(label), classes)
-        ridge = baseline_library("sklearn.linear_model").Ridge(
-            float(self.arrays["choice"]), solver="sparse_cg"
-        )
+        ridge = baseline_library("sklearn.linear_model").Ridge(float(self.arrays["choice"]), solver="sparse_cg")
         ridge.fit(features, np.eye(classes)[label], balance)
         lda = baseline_library("sklearn.discriminant_analysis").LinearDiscriminantAnalysis(
             "lsqr", 0.1, np.full(classes, 1 / classes)

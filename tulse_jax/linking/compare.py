@@ -39,11 +39,7 @@ class Outcome:
 
 
 def compare(
-    dataset: Dataset,
-    workdir: epath.Path,
-    entries: Sequence[Entry],
-    seeds: Sequence[int],
-    files: Mapping[str, str],
+    dataset: Dataset, workdir: epath.Path, entries: Sequence[Entry], seeds: Sequence[int], files: Mapping[str, str]
 ) -> pa.Table:
     """Writes and returns the table. Runs that fail are reported last, once the rest is safe."""
     outcomes: dict[str, list[Outcome]] = {}
@@ -59,18 +55,12 @@ def compare(
             run = Run(workdir / "runs" / f"{re.sub(r'[^a-zA-Z0-9_.=]+', '-', entry.name)}-seed{seed}")
             settings = {**entry.settings, "seed": seed}
             try:
-                results = train(
-                    entry.model, dataset, run, TrainSettings.pick(settings), LinkerSettings.pick(settings)
-                )
+                results = train(entry.model, dataset, run, TrainSettings.pick(settings), LinkerSettings.pick(settings))
                 if hosts.is_leader():
                     predictions = tables.read_table(
-                        run.folder / "predictions.parquet",
-                        {"user": pa.string(), "rank": pa.float64()},
-                        complete=False,
+                        run.folder / "predictions.parquet", {"user": pa.string(), "rank": pa.float64()}, complete=False
                     )
-                    outcomes.setdefault(entry.name, []).append(
-                        Outcome(results, *metrics.per_user(predictions)[1:])
-                    )
+                    outcomes.setdefault(entry.name, []).append(Outcome(results, *metrics.per_user(predictions)[1:]))
             except Preempted:
                 raise
             except Exception as error:
@@ -79,12 +69,8 @@ def compare(
     table = _summary(outcomes)
     if outcomes and hosts.is_leader():
         comparison_table.write_all(table, workdir, title("Linking accuracy, in %", dataset))
-        curves = {
-            name: np.mean([run.results["test"]["hpl"] for run in runs], 0) for name, runs in outcomes.items()
-        }
-        figures.save(
-            hpl_figure(curves, None, title("Hierarchical privacy loss", dataset)), workdir / "compare_hpl.png"
-        )
+        curves = {name: np.mean([run.results["test"]["hpl"] for run in runs], 0) for name, runs in outcomes.items()}
+        figures.save(hpl_figure(curves, None, title("Hierarchical privacy loss", dataset)), workdir / "compare_hpl.png")
     if failures:
         raise InputError(f"{len(failures)} runs failed, and the table holds the rest. {failures[0]}")
     return table
@@ -102,9 +88,6 @@ def _summary(outcomes: Mapping[str, list[Outcome]]) -> pa.Table:
         low, high = metrics.interval(gap, runs[0].tested)
         row |= {"gap": gap.sum() / runs[0].tested.sum(), "gap_low": low, "gap_high": high}
         seconds = [run.results["fit_seconds"] for run in runs if "fit_seconds" in run.results]
-        row |= {
-            "fit_seconds": np.mean(seconds) if seconds else None,
-            "uses_dates": runs[0].results.get("uses_dates"),
-        }
+        row |= {"fit_seconds": np.mean(seconds) if seconds else None, "uses_dates": runs[0].results.get("uses_dates")}
         rows.append(row | {"capped": any(run.results.get("capped") for run in runs)})
     return pa.Table.from_pylist(rows)

@@ -35,9 +35,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def _markdown(rows: list[list[str]], caption: str) -> str:
-    lines = [
-        "| " + " | ".join(re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", cell) for cell in row) + " |" for row in rows
-    ]
+    lines = ["| " + " | ".join(re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", cell) for cell in row) + " |" for row in rows]
     return "\n".join([caption, "", lines[0], "|---" * len(HEADINGS) + "|", *lines[1:], ""])
 
 

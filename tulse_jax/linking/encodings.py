@@ -61,9 +61,7 @@ def access_table(dataset: Dataset, cells: np.ndarray) -> np.ndarray:
 
 def dayparting_table(dataset: Dataset, cells: np.ndarray) -> np.ndarray:
     timezone = dataset.read_settings.timezone
-    return dayparting_vector(
-        _visits(dataset, cells, 24, lambda shard: clock.hour_of_day(shard.time_us, timezone))
-    )
+    return dayparting_vector(_visits(dataset, cells, 24, lambda shard: clock.hour_of_day(shard.time_us, timezone)))
 
 
 def word2vec_table(dataset: Dataset, cells: np.ndarray, seed: int) -> np.ndarray:
@@ -96,8 +94,7 @@ def fit_encoding(name: str, dataset: Dataset, seed: int) -> Arrays:
         if dataset.manifest["center"] is None:
             raise InputError("One-hot rows and columns need coordinates. Choose another --encoding.")
         arrays["frame"] = np.append(
-            dataset.settings.cell_meters,
-            grid.cell_center(cells[len(cells) // 2], dataset.settings.cell_meters),
+            dataset.settings.cell_meters, grid.cell_center(cells[len(cells) // 2], dataset.settings.cell_meters)
         )
         arrays["lines"] = np.unique(_lines(cells, arrays["frame"]))
         refuse_dense(len(arrays["lines"]), len(arrays["lines"]))

@@ -40,18 +40,13 @@ def link(
 ) -> Iterator[pa.Table]:
     dataset = linker.dataset
     if gallery is not None and not linker.has_gallery:
-        raise InputError(
-            "This model's weights belong to its training users. --gallery needs --model=evidence."
-        )
+        raise InputError("This model's weights belong to its training users. --gallery needs --model=evidence.")
     with loaded(source, reading, dataset.settings, dataset.folder.parent, needs_user=False) as queries:
         _refuse_other_kind(queries, dataset)
         has_pseudonyms = "user" in queries.points.columns
         if settings.pool and not has_pseudonyms:
             raise InputError("--pool needs pseudonyms in a user column (see --user_column).")
-        found = [
-            dataclasses.replace(each, trajectories=each.trajectories.thinned())
-            for each in queries.partitions()
-        ]
+        found = [dataclasses.replace(each, trajectories=each.trajectories.thinned()) for each in queries.partitions()]
         emptied = queries.points.emptied(by_trajectory=not settings.pool)
 
     users = dataset.users
@@ -70,9 +65,7 @@ def link(
 
 def _refuse_other_kind(found: Loaded, dataset: Dataset) -> None:
     if found.points.located != (dataset.manifest["bounding_box"] is not None):
-        raise InputError(
-            "One of the model and the input has coordinates, and the other has place identifiers."
-        )
+        raise InputError("One of the model and the input has coordinates, and the other has place identifiers.")
 
 
 def _use_other_gallery(linker: Linker, gallery: Source, reading: ReadSettings) -> pa.Array:

@@ -30,13 +30,8 @@ class MainTulNetwork(nn.Module):
         """Logits [(LSTM, Transformer), rows, users]. A token is a cell, an hour and a time in minutes."""
         cell, hour, minutes = tokens.T
         init = nn.initializers.normal(1.0)
-        place = (
-            nn.Embed(self.cells + 1, self.units // 2, embedding_init=init)(cell)
-            * (cell < self.cells)[..., None]
-        )
-        points = jnp.concatenate(
-            [place, nn.Embed(24, max(1, self.units // 8), embedding_init=init)(hour)], -1
-        )
+        place = nn.Embed(self.cells + 1, self.units // 2, embedding_init=init)(cell) * (cell < self.cells)[..., None]
+        points = jnp.concatenate([place, nn.Embed(24, max(1, self.units // 8), embedding_init=init)(hour)], -1)
         mask = (jnp.arange(len(points))[:, None] < length).astype(points.dtype)
         finals = (
             Recurrent(self.units)(points, mask)[1],
@@ -57,9 +52,7 @@ class MainTul(NetworkLinker):
     def tokens(self, trajectories: Trajectories) -> np.ndarray:
         hour = clock.hour_of_day(trajectories.time_us, self.dataset.read_settings.timezone)
         minutes = trajectories.time_us // (60 * clock.SECOND_US)
-        return np.column_stack([ragged.find(self.arrays["cells"], trajectories.cell), hour, minutes]).astype(
-            np.int32
-        )
+        return np.column_stack([ragged.find(self.arrays["cells"], trajectories.cell), hour, minutes]).astype(np.int32)
 
     def training_batch(
         self, trajectories: Trajectories, tokens: np.ndarray, rows: np.ndarray, steps: int, seeds: np.ndarray
@@ -67,21 +60,12 @@ class MainTul(NetworkLinker):
         """Adds the long view: the trajectory and others of its user, in order of time. A shard is sorted by user."""
         long = np.zeros((len(rows), steps + COMPANION_POINTS, tokens.shape[1]), np.int32)
         lengths = np.zeros(len(rows), np.int32)
-        firsts, ends = (
-            np.searchsorted(trajectories.user, trajectories.user[rows], side) for side in ("left", "right")
-        )
+        firsts, ends = (np.searchsorted(trajectories.user, trajectories.user[rows], side) for side in ("left", "right"))
         for number, (row, first, end, seed) in enumerate(zip(rows, firsts, ends, seeds, strict=True)):
-            others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(first, end), row))[
-                :COMPANIONS
-            ]
+            others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(first, end), row))[:COMPANIONS]
             chosen = np.append(row, others)
-            view = tokens[
-                ragged.ranges(trajectories.offsets[chosen], trajectories.lengths[chosen])[: long.shape[1]]
-            ]
-            long[number, : len(view)], lengths[number] = (
-                view[np.argsort(view[:, 2], kind="stable")],
-                len(view),
-            )
+            view = tokens[ragged.ranges(trajectories.offsets[chosen], trajectories.lengths[chosen])[: long.shape[1]]]
+            long[number, : len(view)], lengths[number] = (view[np.argsort(view[:, 2], kind="stable")], len(view))
         return super().training_batch(trajectories, tokens, rows, steps, seeds) | {
             "long_tokens": long,
             "long_length": lengths,
@@ -89,15 +73,11 @@ class MainTul(NetworkLinker):
 
     def loss(self, params: Params, table: jax.Array, batch: Batch) -> jax.Array:
         short, long = (
-            self.network.apply(
-                params, batch[f"{view}tokens"], batch[f"{view}length"], batch["seed"], method="both"
-            )
+            self.network.apply(params, batch[f"{view}tokens"], batch[f"{view}length"], batch["seed"], method="both")
             for view in ("", "long_")
         )
         labels = jnp.broadcast_to(batch["user"], short.shape[:2])
-        entropy = sum(
-            optax.softmax_cross_entropy_with_integer_labels(logits, labels) for logits in (short, long)
-        )
+        entropy = sum(optax.softmax_cross_entropy_with_integer_labels(logits, labels) for logits in (short, long))
         # Each encoder's short view learns from the other encoder's long one.
         softened = (nn.log_softmax(logits / TEMPERATURE) for logits in (short, long[::-1]))
         divergence = optax.losses.kl_divergence_with_log_targets(*softened)

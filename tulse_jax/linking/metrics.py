@@ -47,9 +47,7 @@ def f1_scores(true: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
     named = np.bincount(predicted[(predicted >= 0) & (predicted < users)], minlength=users)
     tested = np.bincount(true)
     precision, recall = (hits / np.maximum(named, 1))[tested > 0], hits[tested > 0] / tested[tested > 0]
-    return float(_harmonic_mean(precision.mean(), recall.mean())), float(
-        _harmonic_mean(precision, recall).mean()
-    )
+    return float(_harmonic_mean(precision.mean(), recall.mean())), float(_harmonic_mean(precision, recall).mean())
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
@@ -67,11 +65,7 @@ def per_user(predictions: pa.Table) -> tuple[pa.Array, np.ndarray, np.ndarray]:
         .aggregate([("hit", "sum"), ("hit", "count")])
         .sort_by("user")
     )
-    return (
-        users["user"].combine_chunks(),
-        users["hit_sum"].to_numpy().astype(np.int64),
-        users["hit_count"].to_numpy(),
-    )
+    return (users["user"].combine_chunks(), users["hit_sum"].to_numpy().astype(np.int64), users["hit_count"].to_numpy())
 
 
 def summarise(predictions: pa.Table, known_users: int) -> dict[str, Any]:

@@ -100,9 +100,7 @@ class NetworkLinker(Linker):
     def loss(self, params: Params, table: jax.Array, batch: Batch) -> jax.Array:
         """TULSE, equation 13."""
         logits = self.network.apply(params, table, batch)
-        return (
-            optax.softmax_cross_entropy_with_integer_labels(logits, batch["user"]) * batch["weight"]
-        ).sum()
+        return (optax.softmax_cross_entropy_with_integer_labels(logits, batch["user"]) * batch["weight"]).sum()
 
     def fit(self, checkpoints: epath.Path) -> Progress:
         from tulse_jax.training.loop import train  # Orbax is slow to import, and scoring does without it.
@@ -194,7 +192,8 @@ class NetworkLinker(Linker):
         # The shapes depend on the model alone, so that compiled programs serve every later input.
         trained = self.arrays["steps"]
         ladder = np.concatenate([trained, 2 ** np.arange(int(trained[-1]).bit_length(), 15)])
-        rung, tokens, pending = np.searchsorted(ladder, queries.lengths), self.tokens(queries), []
+        rung, tokens = np.searchsorted(ladder, queries.lengths), self.tokens(queries)
+        pending: list[tuple[np.ndarray, jax.Array]] = []
         for index in np.unique(rung):
             members, steps = np.flatnonzero(rung == index), int(ladder[index])
             size = int(np.clip(SCORED_POINTS // steps, 1, SCORED_ROWS))

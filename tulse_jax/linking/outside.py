@@ -22,17 +22,13 @@ def points_of(dataset: Dataset) -> Iterator[pa.Table]:
         for shard in dataset.shards(part):
             table = dataset.table(part, shard)
             row = pc.list_parent_indices(table["cell"])
-            points = {
-                name: pc.list_flatten(table[name]) for name in ("latitude", "longitude", "cell", "kept")
-            }
+            points = {name: pc.list_flatten(table[name]) for name in ("latitude", "longitude", "cell", "kept")}
             names = {
                 "split": pa.repeat(part, len(row)),
                 "user": table["user"].take(row),
                 "trajectory": table["id"].take(row),
             }
-            yield pa.table(
-                names | {"time": pc.list_flatten(table["time_us"]).cast(clock.UTC_TIMESTAMP)} | points
-            )
+            yield pa.table(names | {"time": pc.list_flatten(table["time_us"]).cast(clock.UTC_TIMESTAMP)} | points)
 
 
 def predictions_of(path: str, dataset: Dataset) -> pa.Table:
@@ -70,8 +66,6 @@ def predictions_of(path: str, dataset: Dataset) -> pa.Table:
             "seen": evaluation.has_seen_cell(queries, encodings.training_cells(dataset)),
             "rank": pa.array(true_rank, mask=true_rank == 0),
             "ranked_users": ranked,
-            "probabilities": pa.ListArray.from_arrays(
-                ranked.offsets, probabilities.values.to_numpy() * np.nan
-            ),
+            "probabilities": pa.ListArray.from_arrays(ranked.offsets, probabilities.values.to_numpy() * np.nan),
         }
     )

@@ -12,9 +12,7 @@ from tulse_jax.figures import new_figure
 from tulse_jax.linking import encodings
 
 
-def hpl_figure(
-    curves: Mapping[str, Sequence[float]], equal_risk: Sequence[float] | None, title: str
-) -> Figure:
+def hpl_figure(curves: Mapping[str, Sequence[float]], equal_risk: Sequence[float] | None, title: str) -> Figure:
     """TULSE, figure 2."""
     figure, [axes] = new_figure(title)
     for number, (name, curve) in enumerate(curves.items()):
@@ -32,9 +30,7 @@ def hpl_figure(
             color="gray",
             label="if all were equally at risk",
         )
-    axes.set(
-        xlabel="Users, most exposed first (%)", ylabel="Trajectories linked (%)", xlim=(0, 100), ylim=(0, 102)
-    )
+    axes.set(xlabel="Users, most exposed first (%)", ylabel="Trajectories linked (%)", xlim=(0, 100), ylim=(0, 102))
     axes.legend(fontsize="small", ncols=1 + len(curves) // 8)
     return figure
 
@@ -54,8 +50,7 @@ def dayparting_figure(dataset: Dataset, places: Sequence[tuple[float, float]]) -
     figure, [axes] = new_figure("Dayparting vectors" + " (simulated data)" * dataset.settings.simulated)
     image = axes.imshow(encodings.dayparting_table(dataset, cells)[nearest], aspect="auto", cmap="magma")
     labels = [
-        f"{y:.4f}, {x:.4f}\n{m:,.0f} m away"
-        for (y, x), m in zip(centers[nearest], distance_m.min(1), strict=True)
+        f"{y:.4f}, {x:.4f}\n{m:,.0f} m away" for (y, x), m in zip(centers[nearest], distance_m.min(1), strict=True)
     ]
     axes.set(xlabel=f"Hour ({dataset.read_settings.timezone})", yticks=range(len(places)), yticklabels=labels)
     axes.grid(False)

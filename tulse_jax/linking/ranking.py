@@ -24,9 +24,7 @@ def top(scores: Scores, k: int, users: pa.Array, last: np.ndarray | None = None)
         reach = keys[-1] <= np.partition(keys[-1], k - 1, axis=1)[:, k - 1 : k]
         wide = np.argsort(~reach, axis=1, kind="stable")[:, : max(k, reach.sum(1).max(initial=0))]
     order = np.take_along_axis(wide, np.lexsort([np.take_along_axis(key, wide, 1) for key in keys])[:, :k], 1)
-    best, log_probability = (
-        np.take_along_axis(each, order, 1) for each in (scores.users, scores.log_probability)
-    )
+    best, log_probability = (np.take_along_axis(each, order, 1) for each in (scores.users, scores.log_probability))
     listed = best >= 0
     offsets = pa.array(ragged.offsets_of(listed.sum(1)), pa.int32())
     return (

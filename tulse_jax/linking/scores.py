@@ -28,9 +28,7 @@ class Scores:
         return cls(np.broadcast_to(np.arange(logits.shape[1]), logits.shape), log_probability)
 
     def take(self, rows: np.ndarray) -> "Scores":
-        return Scores(
-            self.users[rows], self.log_probability[rows], None if self.absent is None else self.absent[rows]
-        )
+        return Scores(self.users[rows], self.log_probability[rows], None if self.absent is None else self.absent[rows])
 
     @classmethod
     def join(cls, parts: Sequence["Scores"]) -> "Scores":
@@ -49,9 +47,7 @@ class Scores:
         users, total = np.full((len(counts), counts.max()), -1), np.full((len(counts), counts.max()), -np.inf)
         place = row, ragged.positions(counts)
         users[place], total[place] = user, np.bincount(pair, gain[listed])
-        with np.errstate(
-            divide="ignore"
-        ):  # Users who are never a candidate gain nothing, and keep their share.
+        with np.errstate(divide="ignore"):  # Users who are never a candidate gain nothing, and keep their share.
             everyone = np.logaddexp(np.logaddexp.reduce(total, axis=1), np.log(known_users - counts))
         absent = None if self.absent is None else np.bincount(group, self.absent) / np.bincount(group)
         return Scores(users, total - everyone[:, None], absent)

@@ -28,20 +28,13 @@ class LinkerSettings(Settings):
         choices=("supervised", "access", "dayparting", "one_hot", "word2vec"),
     )
     encoder: str | None = setting(
-        None,
-        "A network's sequence encoder. Unset: the model's own.",
-        choices=("bilstm", "lstm", "gru", "transformer"),
+        None, "A network's sequence encoder. Unset: the model's own.", choices=("bilstm", "lstm", "gru", "transformer")
     )
-    units: int | None = setting(
-        None, "Units in each direction of the encoder. Unset: the model's own.", least=1
-    )
+    units: int | None = setting(None, "Units in each direction of the encoder. Unset: the model's own.", least=1)
     heads: int = setting(6, "Attention heads of TULSE and TULAM.", least=1)
     dropout: float | None = setting(None, "Dropout rate. Unset: the model's own.", least=0, most=0.99)
     averaging: float = setting(
-        0.7,
-        "Share of earlier epochs in a network's running average of weights; 0 for none.",
-        least=0,
-        most=0.99,
+        0.7, "Share of earlier epochs in a network's running average of weights; 0 for none.", least=0, most=0.99
     )
     batching: str = setting(
         "by_length",

@@ -16,9 +16,7 @@ from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings
 
 
-def train(
-    model: str, dataset: Dataset, run: Run, training: TrainSettings, settings: LinkerSettings
-) -> dict[str, Any]:
+def train(model: str, dataset: Dataset, run: Run, training: TrainSettings, settings: LinkerSettings) -> dict[str, Any]:
     linker = linker_class(model)(dataset, settings, training)
     if finished := run.begin(model, dataset, training, settings):
         return finished
@@ -39,15 +37,8 @@ def train(
         run.save_arrays(linker.arrays)
         tables.write_tables([predictions], run.folder / "predictions.parquet")
         test, heading = results["test"], title("Hierarchical privacy loss", dataset)
-        figures.save(
-            hpl_figure({model: test["hpl"]}, test["hpl_equal_risk"], heading), run.folder / "hpl.png"
-        )
-    about = {
-        "model": model,
-        "users": len(dataset.users),
-        "uses_dates": linker.uses_dates,
-        "fit_seconds": fit_seconds,
-    }
+        figures.save(hpl_figure({model: test["hpl"]}, test["hpl_equal_risk"], heading), run.folder / "hpl.png")
+    about = {"model": model, "users": len(dataset.users), "uses_dates": linker.uses_dates, "fit_seconds": fit_seconds}
     return run.finish(about | results, dataset, training, progress)
 
 
@@ -64,13 +55,9 @@ def report(results: dict[str, Any]) -> None:
         return "none" if value is None else f"{100 * value:.2f}"
 
     data = " of simulated data" if results["simulated"] else ""
-    say(
-        f"\n{results['model']} on {test['trajectories']:,} test trajectories{data}, {results['users']:,} users, in %"
-    )
+    say(f"\n{results['model']} on {test['trajectories']:,} test trajectories{data}, {results['users']:,} users, in %")
     low, high = map(percent, test["acc@1_interval"])
-    say(
-        f"  ACC@1     {percent(test['acc@1'])}  (95% interval {low} to {high}; chance {percent(test['chance'])})"
-    )
+    say(f"  ACC@1     {percent(test['acc@1'])}  (95% interval {low} to {high}; chance {percent(test['chance'])})")
     for k in metrics.TOP_K[1:]:
         say(f"  {f'ACC@{k}':9} {percent(test[f'acc@{k}'])}")
     say(f"  ACC@1 with a seen cell {percent(test['acc@1_seen'])}")

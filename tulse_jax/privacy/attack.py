@@ -69,9 +69,7 @@ class Linked:
 
     @classmethod
     def join(cls, parts: Sequence["Linked"]) -> "Linked":
-        return cls(
-            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in dataclasses.fields(cls))
-        )
+        return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in dataclasses.fields(cls)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +84,7 @@ class Attacker:
         return EvidenceLinker(circumstances, LinkerSettings(), TrainSettings(seed=self.seed), dict(arrays))
 
     def learn(self, known: Trajectories, split: str) -> EvidenceLinker:
-        return self._fit(
-            self._linker(split, {"candidates": np.array(CANDIDATES)}), known, None, TRAINING_POINTS
-        )
+        return self._fit(self._linker(split, {"candidates": np.array(CANDIDATES)}), known, None, TRAINING_POINTS)
 
     def adapt(self, linker: EvidenceLinker, known: Trajectories, disguised: Trajectories) -> EvidenceLinker:
         """Go on training with known trips that the attacker has protected in the same way."""

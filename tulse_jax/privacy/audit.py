@@ -42,9 +42,7 @@ def audit(
     }
     # The settings stand apart from audit.json, since a bounding box among them may be somebody's street.
     if (workdir / "audit.json").exists():
-        refuse_changed(
-            storage.read_versioned(workdir / "audit_settings.json", FORMAT_VERSION), asked, workdir
-        )
+        refuse_changed(storage.read_versioned(workdir / "audit_settings.json", FORMAT_VERSION), asked, workdir)
         return storage.read_versioned(workdir / "audit.json", FORMAT_VERSION)
 
     with loaded(source, reading, preparing, workdir, needs_user=False, boxed=True) as found:
@@ -53,23 +51,18 @@ def audit(
     kind = list(CELL_METERS)[not (len(gaps_us) and np.median(gaps_us) < DENSE_SECONDS * clock.SECOND_US)]
     preparing = preparing if cell_given else dataclasses.replace(preparing, cell_meters=CELL_METERS[kind])
     say(
-        f"The data looks like {kind}. Cells are {preparing.cell_meters:g} m, and each trip is held out in one of {settings.folds} turns."
+        f"The data looks like {kind}. Cells are {preparing.cell_meters:g} m, "
+        f"and each trip is held out in one of {settings.folds} turns."
     )
 
     trips, has_users = data.trajectories, "user" in read["columns"]
     if read["bounding_box"]:
-        trips = dataclasses.replace(
-            trips, cell=grid.cell_index(trips.latitude, trips.longitude, preparing.cell_meters)
-        )
+        trips = dataclasses.replace(trips, cell=grid.cell_index(trips.latitude, trips.longitude, preparing.cell_meters))
     results = {
         "format_version": FORMAT_VERSION,
         "simulated": preparing.simulated,
         "read": _without_individuals(read)
-        | {
-            "trips": len(trips),
-            "people": len(data.users) if has_users else None,
-            "copied_trips": len(data.copies),
-        },
+        | {"trips": len(trips), "people": len(data.users) if has_users else None, "copied_trips": len(data.copies)},
         "chosen": {"kind": kind, "cell_meters": preparing.cell_meters, "folds": settings.folds},
         "unicity": risk.unicity(
             trips, trips.user if has_users else np.arange(len(trips)), np.random.default_rng(settings.seed)
@@ -91,8 +84,7 @@ def _without_individuals(read: dict[str, Any]) -> dict[str, Any]:
     box = read["bounding_box"]
     return {name: read[name] for name in ("columns", "rows_read", "dropped")} | {
         "months": [time[:7] for time in read["time_span"]],
-        "bounding_box": box
-        and [math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3])],
+        "bounding_box": box and [math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3])],
     }
 
 
@@ -135,7 +127,8 @@ def _attacks(
     if first and settings.protections and not np.isnan(real.latitude[0]):
         for row in Trials(real, preparing, attacker, *first, past and (past[0], before)).all():
             say(
-                f"{row['name']}: {row['pooled']['share']:.0%} of people and {row['single']['share']:.0%} of trips linked"
+                f"{row['name']}: {row['pooled']['share']:.0%} of people "
+                f"and {row['single']['share']:.0%} of trips linked"
             )
             results["protections"].append(row)
     return results, _by_user(real, attacker.users, linked)
@@ -144,9 +137,7 @@ def _attacks(
 def _same_period(real: Trajectories, splits: list[holdout.Holdout], linked: attack.Linked) -> dict[str, Any]:
     known = [np.bincount(real.user[split.known], minlength=real.user.max() + 1) for split in splits]
     lengths = np.concatenate([real.lengths[split.tested] for split in splits])
-    knowledge = np.concatenate(
-        [counts[real.user[split.tested]] for counts, split in zip(known, splits, strict=True)]
-    )
+    knowledge = np.concatenate([counts[real.user[split.tested]] for counts, split in zip(known, splits, strict=True)])
     return risk.summary(linked, float(np.mean([np.count_nonzero(counts) for counts in known]))) | {
         "by_length": risk.by_size(lengths, linked.hit),
         "by_knowledge": risk.by_size(knowledge, linked.hit),
@@ -169,7 +160,6 @@ def _by_user(real: Trajectories, users: pa.Array, attacks: dict[str, attack.Link
             assessed |= tried > 0
     status = np.where(assessed, "assessed", "not assessed")
     table = pa.table(
-        {"user": users, "status": pa.array(status, pa.string()), "trips": np.bincount(real.user)[:count]}
-        | columns
+        {"user": users, "status": pa.array(status, pa.string()), "trips": np.bincount(real.user)[:count]} | columns
     )
     return table.sort_by([("same_period_trips_linked_share", "descending")])

@@ -28,10 +28,7 @@ def protect(
     """The protected points, and the key to their identifiers. The settings are the flags of `launch.protect`."""
     refuse_unknown(settings, ReadSettings, DataSettings, Protection, ReleaseSettings)
     _refuse_split(settings)
-    protection, releasing = (
-        Protection.pick(settings | {"mechanism": mechanism}),
-        ReleaseSettings.pick(settings),
-    )
+    protection, releasing = (Protection.pick(settings | {"mechanism": mechanism}), ReleaseSettings.pick(settings))
     # A strength that belongs to another mechanism would be ignored, and the data less protected than meant.
     if stray := sorted(
         {name for names in MECHANISMS.values() for name in names} & set(settings) - set(MECHANISMS[mechanism])
@@ -75,7 +72,8 @@ def audit(data: Source, workdir: os.PathLike | str, **settings: Any) -> dict[str
         results = auditing.audit(data, folder, *groups, cell_given="cell_meters" in settings)
     if found := results["same_period"]:
         say(
-            f"Identified {found['pooled']['share']:.0%} of people from a pseudonym's trips, and linked {found['single']['share']:.0%} of single trips."
+            f"Identified {found['pooled']['share']:.0%} of people from a pseudonym's trips, "
+            f"and linked {found['single']['share']:.0%} of single trips."
         )
     say(f"The report is {folder / 'report.html'}")
     return results

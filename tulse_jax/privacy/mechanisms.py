@@ -76,9 +76,7 @@ def _in_sets(
     size_class = np.ceil(2 * np.log2(real.lengths))
     for members in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
         points = real.lengths[members].max()
-        for rows in np.array_split(
-            members, min(len(members), -(-len(members) * points * k // POINTS_AT_ONCE))
-        ):
+        for rows in np.array_split(members, min(len(members), -(-len(members) * points * k // POINTS_AT_ONCE))):
             lengths = real.lengths[rows]
             padded = own[real.offsets[rows, None] + np.minimum(np.arange(points), lengths[:, None] - 1)]
             made = generators.generate(
@@ -86,9 +84,7 @@ def _in_sets(
             )
             dummies = (rows[:, None] * (k + 1) + np.arange(1, k + 1)).ravel()
             used = np.arange(points) < sets.lengths[dummies, None]
-            degrees[ragged.ranges(sets.offsets[dummies], sets.lengths[dummies])] = made.reshape(
-                -1, points, 2
-            )[used]
+            degrees[ragged.ranges(sets.offsets[dummies], sets.lengths[dummies])] = made.reshape(-1, points, 2)[used]
     scale = 10.0 ** np.repeat(_decimals(real), k + 1)[sets.owner, None]
     latitude, longitude = (np.rint(degrees * scale) / scale).T
     return dataclasses.replace(sets, latitude=latitude, longitude=longitude)

@@ -27,10 +27,7 @@ def release(
     random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
     real, copies = data.trajectories, 1
     if protection.mechanism == "dummies":
-        protected, copies = (
-            mechanisms.with_dummies(real, protection, real, random, suspicion),
-            protection.k + 1,
-        )
+        protected, copies = (mechanisms.with_dummies(real, protection, real, random, suspicion), protection.k + 1)
     else:
         protected = mechanisms.protect(real, protection, random)
 
@@ -38,9 +35,7 @@ def release(
     names = {"trajectory": _identifiers(len(protected), b"trajectory" + secret)}
     if settings.pseudonyms:  # A person's n-th dummies make up one more person.
         names = {
-            "user": _identifiers(len(data.users) * copies, b"user" + secret).take(
-                protected.user * copies + version
-            )
+            "user": _identifiers(len(data.users) * copies, b"user" + secret).take(protected.user * copies + version)
         } | names
     key = pa.table(
         names
@@ -56,7 +51,5 @@ def release(
     order = np.lexsort((protected.longitude, protected.latitude, protected.time_us, place[protected.owner]))
     columns = {name: column.take(protected.owner[order]) for name, column in names.items()}
     columns["time"] = pa.array(protected.time_us[order], clock.UTC_TIMESTAMP)
-    points = pa.table(
-        columns | {"latitude": protected.latitude[order], "longitude": protected.longitude[order]}
-    )
+    points = pa.table(columns | {"latitude": protected.latitude[order], "longitude": protected.longitude[order]})
     return points, key.filter(protected.lengths > 0)

@@ -14,9 +14,7 @@ MECHANISMS = {
     "dummies": ("k", "generator", "detector"),
 }
 """Each one's own settings."""
-SPLIT_SETTINGS = frozenset(
-    {"min_trajectories", "min_points", "split", "split_seed", "test_per_user", "split_date"}
-)
+SPLIT_SETTINGS = frozenset({"min_trajectories", "min_points", "split", "split_seed", "test_per_user", "split_date"})
 """Those of preparation that protecting and auditing have no use for."""
 
 
@@ -34,9 +32,7 @@ class Protection(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class ReleaseSettings(Settings):
-    pseudonyms: bool = setting(
-        False, "Also give each person one random identifier. It makes linking far easier."
-    )
+    pseudonyms: bool = setting(False, "Also give each person one random identifier. It makes linking far easier.")
     detector: str | None = setting(None, "dummies: a detector's work folder. Keeps those that fool it best.")
     seed: int | None = setting(
         None, "Seed of the noise. Whoever knows it can undo it. Unset: from the system.", least=0

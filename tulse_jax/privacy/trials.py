@@ -1,5 +1,6 @@
 """Each protection at several strengths, against attackers who know it and adapt."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -18,13 +19,10 @@ PROTECTIONS = {
     "No protection": Protection("none"),
     **{f"Cells of {m:,} m": Protection("cells", meters=m) for m in (500, 2000, 10_000)},
     **{
-        f"Times to the {name}": Protection("times", hours=h)
-        for name, h in (("hour", 1), ("day", 24), ("30 days", 720))
+        f"Times to the {name}": Protection("times", hours=h) for name, h in (("hour", 1), ("day", 24), ("30 days", 720))
     },
     **{f"Noise of {m:,} m": Protection("noise", meters=m) for m in (200, 500, 2000)},
-    **{
-        f"Places with {n}+ visitors only": Protection("rare_places", meters=200, min_users=n) for n in (3, 10)
-    },
+    **{f"Places with {n}+ visitors only": Protection("rare_places", meters=200, min_users=n) for n in (3, 10)},
 }
 DUMMIES = {
     "1 ADTGA-style dummy": Protection("dummies", k=1),
@@ -51,9 +49,7 @@ class Trials:
         self._random, self._users = np.random.default_rng(self.attacker.seed), len(self.attacker.users)
         self._clean = attack.noted(self.real, self.settings)
         self._top_places = utility.top_places(self.real, self._users, utility.PLACE_METERS)
-        self._top_places[
-            np.bincount(self.real.user, self.real.lengths, self._users) < utility.LEAST_POINTS
-        ] = np.nan
+        self._top_places[np.bincount(self.real.user, self.real.lengths, self._users) < utility.LEAST_POINTS] = np.nan
 
     def all(self) -> Iterator[dict[str, Any]]:
         for name, protection in PROTECTIONS.items():
@@ -73,35 +69,24 @@ class Trials:
         self, linker: EvidenceLinker, holdout: Holdout, gallery: Trajectories, seen: Trajectories
     ) -> attack.Linked:
         """The better of the attacker as it was, and after practice on trips protected in this way."""
-        known, tested, disguised = (
-            gallery.take(holdout.known),
-            seen.take(holdout.tested),
-            seen.take(holdout.known),
-        )
+        known, tested, disguised = (gallery.take(holdout.known), seen.take(holdout.tested), seen.take(holdout.known))
         linker.use_gallery(known, self._users)
         tries = [attack.link(linker, tested)]
         if seen is not self._clean and holdout is self.turn:
-            try:
+            with contextlib.suppress(InputError):  # The protection may leave nothing to practise on.
                 tries.append(attack.link(self.attacker.adapt(linker, known, disguised), tested))
-            except InputError:  # The protection leaves nothing to practise on.
-                pass
         pooled = max(tries, key=lambda linked: linked.person_hit.sum())
         return dataclasses.replace(pooled, hit=max((linked.hit for linked in tries), key=np.sum))
 
     def of(self, protection: Protection) -> dict[str, Any]:
-        released, is_noise = (
-            mechanisms.protect(self.real, protection, self._random),
-            protection.mechanism == "noise",
-        )
+        released, is_noise = (mechanisms.protect(self.real, protection, self._random), protection.mechanism == "noise")
         seen = self._clean
         if released is not self.real:
             seen = attack.noted(attack.averaged_by_minute(released) if is_noise else released, self.settings)
         # What the attacker knows is unprotected. It coarsens that too, where this makes the two match.
         gallery = seen if protection.mechanism in ("cells", "times") else self._clean
         past = self.past and self._link(*self.past, gallery, seen)
-        found = utility.top_places(
-            released, self._users, max(utility.PLACE_METERS, protection.meters * is_noise)
-        )
+        found = utility.top_places(released, self._users, max(utility.PLACE_METERS, protection.meters * is_noise))
         return _row(protection, self._link(self.linker, self.turn, gallery, seen), self.real, released) | {
             "past_only": past and {"pooled": float(past.person_hit.mean()), "single": float(past.hit.mean())},
             "top_place_error_meters": utility.top_place_error_meters(self._top_places, found),
@@ -119,9 +104,7 @@ class Trials:
         scores = attack.scores_of(self.linker, seen)
         assert scores.absent is not None
         doubts = {"linker": -np.exp(scores.log_probability).max(1) * (1 - scores.absent)}
-        picks = unmasking.picks(
-            sets, size, doubts | ({"detector": judge(sets)} if judge else {}), self._random
-        )
+        picks = unmasking.picks(sets, size, doubts | ({"detector": judge(sets)} if judge else {}), self._random)
         strongest = max(picks, key=lambda name: picks[name][1])
         chosen = np.arange(len(real)) * size + picks[strongest][0]
         linked = attack.link(self.linker, seen.take(chosen))
@@ -139,9 +122,7 @@ class Trials:
         }
 
 
-def _row(
-    protection: Protection, linked: attack.Linked, real: Trajectories, released: Trajectories
-) -> dict[str, Any]:
+def _row(protection: Protection, linked: attack.Linked, real: Trajectories, released: Trajectories) -> dict[str, Any]:
     return {
         "settings": dataclasses.asdict(protection),
         "pooled": risk.rate(linked.person, linked.person_hit),

@@ -21,10 +21,7 @@ SAME_METERS = 10.0
 
 def train_suspicion(known: Trajectories, attacker: Attacker) -> Suspicion | None:
     """None where the data is too sparse for a detector."""
-    known, settings = (
-        known.take(np.arange(0, len(known), 1 + len(known.cell) // MOST_POINTS)),
-        DetectorSettings(),
-    )
+    known, settings = (known.take(np.arange(0, len(known), 1 + len(known.cell) // MOST_POINTS)), DetectorSettings())
     if not len(known) or len(tracks := cut_tracks(known, settings.max_gap_seconds)) < LEAST_TRACKS:
         return None
     detector = CrowdDetector(settings, TrainSettings(seed=attacker.seed))

@@ -16,14 +16,9 @@ def visit_map_change(real: Trajectories, released: Trajectories) -> float:
     if not len(released.cell):
         return 1.0
     stride = 1 + len(real.cell) // SAMPLED_POINTS
-    maps = [
-        grid.cell_index(each.latitude[::stride], each.longitude[::stride], MAP_METERS)
-        for each in (real, released)
-    ]
+    maps = [grid.cell_index(each.latitude[::stride], each.longitude[::stride], MAP_METERS) for each in (real, released)]
     weights = np.repeat([1 / len(maps[0]), -1 / len(maps[1])], list(map(len, maps)))
-    return float(
-        np.abs(np.bincount(np.unique(np.concatenate(maps), return_inverse=True)[1], weights)).sum() / 2
-    )
+    return float(np.abs(np.bincount(np.unique(np.concatenate(maps), return_inverse=True)[1], weights)).sum() / 2)
 
 
 def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
@@ -31,9 +26,7 @@ def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
     if len(real.cell) != len(released.cell):
         return 0.0
     some = slice(None, None, 1 + len(real.cell) // SAMPLED_POINTS)
-    before, after = (
-        grid.earth_centered_meters(each.latitude[some], each.longitude[some]) for each in (real, released)
-    )
+    before, after = (grid.earth_centered_meters(each.latitude[some], each.longitude[some]) for each in (real, released))
     return float(np.linalg.norm(after - before, axis=0).mean())
 
 
@@ -44,7 +37,7 @@ def top_places(trips: Trajectories, users: int, spread_meters: float) -> np.ndar
     some = np.flatnonzero(ragged.positions(counts) % (1 + counts[user] // MOST_POINTS) == 0)
     user, degrees = user[some], np.stack([trips.latitude[some], trips.longitude[some]], -1)
     _, block, visits = np.unique(
-        ragged.mix(user, grid.cell_index(*degrees.T, 2 * spread_meters)),
+        ragged.mix(user, grid.cell_index(degrees[:, 0], degrees[:, 1], 2 * spread_meters)),
         return_inverse=True,
         return_counts=True,
     )

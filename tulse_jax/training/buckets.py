@@ -48,10 +48,7 @@ def shuffled_shapes(histogram: np.ndarray, batch_size: int) -> list[Shape]:
 
 
 def plan(
-    lengths: Sequence[np.ndarray],
-    shapes: Sequence[Shape],
-    random: np.random.Generator,
-    by_length: bool = True,
+    lengths: Sequence[np.ndarray], shapes: Sequence[Shape], random: np.random.Generator, by_length: bool = True
 ) -> list[tuple[int, list[np.ndarray]]]:
     """Steps that cover each host's sequences once: a shape, and the rows of each host.
 

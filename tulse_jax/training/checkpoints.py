@@ -44,9 +44,7 @@ class Checkpoints:
             restored = self._manager.restore(latest, args=items)
             if restored.progress.pop("format_version") > FORMAT_VERSION:
                 raise InputError(f"{folder} is of a newer format. Upgrade tulse-jax.")
-            return jax.tree.unflatten(jax.tree.structure(like), restored.arrays), Progress(
-                **restored.progress
-            )
+            return jax.tree.unflatten(jax.tree.structure(like), restored.arrays), Progress(**restored.progress)
 
     def close(self) -> None:
         self._manager.close()

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ _MEETINGS = itertools.count()
 
 def start(settings: MachineSettings) -> None:
     """Before any other use of JAX."""
-    if settings.compile_cache and not jax.config.jax_compilation_cache_dir:
+    if settings.compile_cache and not jax.config.values["jax_compilation_cache_dir"]:
         cache = platformdirs.user_cache_path("tulse-jax") / "compiled"
         with contextlib.suppress(OSError):  # A read-only home costs time, and nothing else.
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds executable code.
@@ -52,9 +53,7 @@ def is_leader() -> bool:
 def compute_type(precision: str) -> jnp.dtype:
     if precision == "auto":
         device = jax.local_devices()[0]
-        ampere_or_later = (
-            device.platform == "gpu" and str(getattr(device, "compute_capability", ""))[:1] in "891"
-        )
+        ampere_or_later = device.platform == "gpu" and str(getattr(device, "compute_capability", ""))[:1] in "891"
         precision = "bfloat16" if device.platform == "tpu" or ampere_or_later else "float32"
     return jnp.dtype(precision)
 
@@ -87,7 +86,7 @@ def led_by_one(enter: Callable[[contextlib.ExitStack], object]) -> Iterator[None
             yield
             return
         # A collective would time out while data is prepared; the coordinator's store waits.
-        store = jax._src.distributed.global_state.client  # type: ignore[attr-defined]
+        store: Any = jax._src.distributed.global_state.client  # type: ignore[attr-defined]
         key = f"tulse/refusal/{next(_MEETINGS)}"
         if is_leader():
             refusal = "The leading host failed; see its output."

@@ -35,14 +35,10 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
         fresh = jax.device_get(jit(init)(settings.seed))
         (state, average, best), progress = checkpoints.restore(fresh) or (fresh, Progress())
         if progress.epochs > task.epochs:
-            raise InputError(
-                f"This run has done {progress.epochs} epochs. Ask for as many, or use another --workdir."
-            )
+            raise InputError(f"This run has done {progress.epochs} epochs. Ask for as many, or use another --workdir.")
         if progress.saves:
             say(f"Resuming after epoch {progress.epochs}, step {progress.step_in_epoch}.")
-        if (
-            progress.hosts != jax.process_count()
-        ):  # Hosts share out an epoch by their number, so it starts over.
+        if progress.hosts != jax.process_count():  # Hosts share out an epoch by their number, so it starts over.
             progress.hosts, progress.step_in_epoch, progress.loss_so_far = jax.process_count(), 0, 0.0
         stepper = Stepper(task, state, hosts.compute_type(settings.precision))
         del fresh, state
@@ -54,9 +50,7 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
             while not _finished(progress, task, settings):
                 saved_at = time.monotonic()
                 for _ in run_epoch(task, stepper, progress):
-                    bar.update(
-                        training, completed=progress.epochs * task.steps_per_epoch + progress.step_in_epoch
-                    )
+                    bar.update(training, completed=progress.epochs * task.steps_per_epoch + progress.step_in_epoch)
                     due = time.monotonic() - saved_at >= settings.checkpoint_seconds
                     stop, due = hosts.on_any_host(terminated.is_set(), due)
                     if stop or due:
@@ -65,9 +59,7 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
                     if stop:
                         raise Preempted("Stopped and saved. The same command resumes.")
                 state = stepper.state()
-                average = optax.incremental_update(
-                    state.params, average, 1 - task.averaging * (progress.epochs > 0)
-                )
+                average = optax.incremental_update(state.params, average, 1 - task.averaging * (progress.epochs > 0))
                 if _close_epoch(progress, task.evaluate(average), task):
                     best = average
                 checkpoints.save((state, average, best), progress)

@@ -8,12 +8,8 @@ from tulse_jax.settings import Settings, setting
 @dataclasses.dataclass(frozen=True)
 class TrainSettings(Settings):
     seed: int = setting(0, "Seed of the weights, the batches and dropout.", least=0, most=2**31 - 1)
-    epochs: int | None = setting(
-        None, "Passes over the training set. Unset: the model's own.", least=1, free=True
-    )
-    batch_size: int | None = setting(
-        None, "Examples in a step, over all devices. Unset: the model's own.", least=1
-    )
+    epochs: int | None = setting(None, "Passes over the training set. Unset: the model's own.", least=1, free=True)
+    batch_size: int | None = setting(None, "Examples in a step, over all devices. Unset: the model's own.", least=1)
     learning_rate: float | None = setting(None, "Adam's first rate. Unset: the model's own.", least=0)
     patience: int = setting(
         0, "Stop after this many epochs with no better validation; 0 for never.", least=0, free=True

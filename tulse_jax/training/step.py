@@ -71,9 +71,7 @@ class Stepper:
         size_bytes = sum(array.nbytes for array in jax.tree.leaves(task.shapes))
         self.steps_per_call = int(np.clip(MAX_BYTES_PER_CALL // size_bytes, 1, MAX_STEPS_PER_CALL))
         step = functools.partial(train_steps, task, dtype, AXIS if self._parallel else None)
-        self.compiled: Any = (
-            jax.pmap(step, AXIS, donate_argnums=0) if self._parallel else jit(step, donate_argnums=0)
-        )
+        self.compiled: Any = jax.pmap(step, AXIS, donate_argnums=0) if self._parallel else jit(step, donate_argnums=0)
         place = flax.jax_utils.replicate if self._parallel else jax.device_put
         self._state, self._constants = place(state), place(in_precision(task.constants, dtype))
 

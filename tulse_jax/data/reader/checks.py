@@ -34,9 +34,7 @@ def survey(database: "duckdb.DuckDBPyConnection", columns: dict[str, str], setti
             f"pass --latitude_column={columns.get('longitude')} --longitude_column={columns.get('latitude')}."
         )
     if found["projected"] > found["rows"] / 2:
-        faults.append(
-            "The coordinates look like projected metres or scaled integers: convert them to degrees."
-        )
+        faults.append("The coordinates look like projected metres or scaled integers: convert them to degrees.")
     if found["counted"] and found["in_1970"] == found["counted"]:
         faults.append(
             f"The numbers in {columns['time']!r} all fall in 1970, so they are not epoch times: "
@@ -45,11 +43,7 @@ def survey(database: "duckdb.DuckDBPyConnection", columns: dict[str, str], setti
     mend = "pass --date_order=day_first or --date_order=month_first."
     if settings.date_order is None and found["month_first"] and found["day_first"]:
         faults.append(f"Some dates can only be day-first and others only month-first: mend them, or {mend}")
-    elif (
-        settings.date_order is None
-        and found["ambiguous"]
-        and not (found["month_first"] or found["day_first"])
-    ):
+    elif settings.date_order is None and found["ambiguous"] and not (found["month_first"] or found["day_first"]):
         faults.append(f"Dates such as {found['ambiguous']!r} could be day-first or month-first: {mend}")
     if faults:
         raise InputError(" ".join(faults))

@@ -22,8 +22,7 @@ def _trip_position(end: str, axis: str) -> str:
 # no earlier one matches, and two matches of one pattern are a question for the user.
 _NAMES = {
     "user": (
-        "user|userid|uid|username|deviceid|device|personid|participantid|subjectid|pseudonym"
-        "|individuallocalidentifier",
+        "user|userid|uid|username|deviceid|device|personid|participantid|subjectid|pseudonym|individuallocalidentifier",
         "(taxi|cab|vehicle|driver|bike|object|individual)id|medallion|hacklicense|mmsi|taglocalidentifier",
     ),
     "trajectory": ("(trajectory|traj|track|trip|ride)(id|number)?|tid|triplegid",),
@@ -56,9 +55,7 @@ def _named_by_flag(role: str, settings: ReadSettings) -> str | None:
 def _matches(role: str, names: Sequence[str], settings: ReadSettings) -> list[int]:
     if (wanted := _named_by_flag(role, settings)) is not None:
         exact = [i for i, name in enumerate(names) if wanted and name.strip() == wanted]
-        return exact or [
-            i for i, name in enumerate(names) if wanted and name.strip().lower() == wanted.lower()
-        ]
+        return exact or [i for i, name in enumerate(names) if wanted and name.strip().lower() == wanted.lower()]
     taken = {_named_by_flag(other, settings) for other in _NAMES}
     free = [(i, _plain(name)) for i, name in enumerate(names) if name.strip() not in taken]
     by_pattern = ([i for i, name in free if re.fullmatch(pattern, name)] for pattern in _NAMES[role])
@@ -83,9 +80,7 @@ def find_columns(names: Sequence[str], settings: ReadSettings) -> dict[str, int]
     found = {role: match for role in _NAMES if (match := _matches(role, names, settings))}
     for role in _NAMES:
         if _named_by_flag(role, settings) and role not in found:
-            raise InputError(
-                f"--{role}_column={_named_by_flag(role, settings)} is not a column. {listing(names)}"
-            )
+            raise InputError(f"--{role}_column={_named_by_flag(role, settings)} is not a column. {listing(names)}")
 
     if "time" not in found and "date" in found:
         found["time"] = found.pop("date")

@@ -54,9 +54,7 @@ def spilling_database(scratch: Path, memory_limit_mb: int) -> Iterator[duckdb.Du
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             yield database
     except duckdb.OutOfMemoryException as error:
-        raise InputError(
-            f"Out of room with --memory_limit_mb={memory_limit_mb}: raise it, or free disk."
-        ) from error
+        raise InputError(f"Out of room with --memory_limit_mb={memory_limit_mb}: raise it, or free disk.") from error
     except duckdb.IOException as error:
         raise OSError(errno.EIO, str(error).splitlines()[0]) from error
 
@@ -82,9 +80,7 @@ class Points:
         month_first = checks.survey(database, self.columns, settings)
         time = f"if(either_order AND {month_first}, month_first_us, time_us)"
         sane = f"CASE WHEN {time} BETWEEN {_TIME_RANGE_US[0]} AND {_TIME_RANGE_US[1]} THEN {time} END"
-        database.execute(
-            f'CREATE VIEW dated AS SELECT rowid AS "row", * REPLACE ({sane} AS time_us) FROM raw'
-        )
+        database.execute(f'CREATE VIEW dated AS SELECT rowid AS "row", * REPLACE ({sane} AS time_us) FROM raw')
         zones.define_in_utc(database, settings.timezone)
         self._judge(box_degrees)
 
@@ -103,9 +99,7 @@ class Points:
                 raise InputError(f"Only some of the input's files have a {differing[0]} column.")
             if "user" not in self.columns and (needs_user or not self.has_trajectories):
                 flags = "--user_column" if needs_user else "--user_column or --trajectory_column"
-                raise InputError(
-                    f"Found no user column; name it with {flags}. {columns.listing(chunk.names)}"
-                )
+                raise InputError(f"Found no user column; name it with {flags}. {columns.listing(chunk.names)}")
             self.dropped[MALFORMED] += chunk.malformed_rows
             database.register("chunk", chunk.table)
             for end in ("", "end_") if "end_time" in self.columns else ("",):
@@ -135,9 +129,7 @@ class Points:
                 f"NOT (latitude BETWEEN {south} AND {north} AND (longitude >= {west} {across} longitude <= {east}))"
             )
         cases = " ".join(f"WHEN {test} THEN {number}" for number, test in enumerate(faults.values(), 1))
-        self._database.execute(
-            f"CREATE VIEW judged AS SELECT *, CASE {cases} ELSE 0 END AS fault FROM in_utc"
-        )
+        self._database.execute(f"CREATE VIEW judged AS SELECT *, CASE {cases} ELSE 0 END AS fault FROM in_utc")
         counts = self._database.sql(_COUNTS).to_arrow_table().to_pylist()
         by_reason = {("kept", *faults)[row["fault"]]: row for row in counts}
         kept = by_reason.pop("kept", {"rows": 0})
@@ -160,7 +152,7 @@ class Points:
             "columns": self.columns,
             "time_span": [iso(time_us) for time_us in kept["span"]],
             "bounding_box": kept["box"] if self.located else None,
-            "center": [round(kept["latitude"], 2), round(wrap_degrees(kept["longitude"]), 2)]
+            "center": [round(kept["latitude"], 2), round(float(wrap_degrees(kept["longitude"])), 2)]
             if self.located
             else None,
             "rows_read": self.rows_read,
@@ -225,14 +217,7 @@ def _whole_groups(batches: pa.RecordBatchReader, key: str, limit_mb: int) -> Ite
 
 def _with_absent_columns(table: pa.Table) -> pa.Table:
     """Columns that the input lacks are left out of the sort, which they would only slow."""
-    fillers = {
-        "user": "",
-        "trajectory": "",
-        "label": np.int8(0),
-        "place": 0,
-        "latitude": np.nan,
-        "longitude": np.nan,
-    }
+    fillers = {"user": "", "trajectory": "", "label": np.int8(0), "place": 0, "latitude": np.nan, "longitude": np.nan}
     for name, filler in fillers.items():
         if name not in table.column_names:
             table = table.append_column(name, pa.repeat(filler, len(table)))

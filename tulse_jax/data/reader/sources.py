@@ -140,7 +140,7 @@ def fingerprint(source: Source, settings: ReadSettings) -> str:
     files = list_files(source)
     for file in files:
         with file.blamed(), file.open_stored() as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[arg-type]
+            digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
         if len(files) > 1:
             digest.update(os.fsencode(file.name))
     return digest.hexdigest()
@@ -174,9 +174,7 @@ def _read_file(file: File, settings: ReadSettings) -> Iterator[Chunk]:
         return tracks.read_gpx(file.open(), file.user)
     if file.kind == "parquet":
         pairs = (urllib.parse.unquote(part).partition("=") for part in file.name.parent.parts)
-        return tables.read_parquet(
-            file.open(), {name: value for name, is_pair, value in pairs if is_pair}, settings
-        )
+        return tables.read_parquet(file.open(), {name: value for name, is_pair, value in pairs if is_pair}, settings)
     return text.read_text(file.open, settings)
 
 

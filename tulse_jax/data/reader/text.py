@@ -50,9 +50,7 @@ def _header(lines: list[str], settings: ReadSettings) -> tuple[list[str], str, i
     filled = {number: line for number, line in enumerate(lines) if line.strip(DELIMITERS + " ")}
     if not filled:
         raise InputError("The file is empty.")
-    roles = {
-        n: columns.count_roles(re.split(f"[{DELIMITERS}]", line), settings) for n, line in filled.items()
-    }
+    roles = {n: columns.count_roles(re.split(f"[{DELIMITERS}]", line), settings) for n, line in filled.items()}
     number = max(roles, key=roles.__getitem__)
     if roles[number] < 2:
         for (first, line), (look, names) in itertools.product(filled.items(), _HEADERLESS.items()):
@@ -60,11 +58,7 @@ def _header(lines: list[str], settings: ReadSettings) -> tuple[list[str], str, i
                 return names, "\t", 0 if first < 3 else first
     try:
         delimiter = csv.Sniffer().sniff(filled[number].replace('"', ""), DELIMITERS).delimiter
-        return (
-            next(csv.reader([filled[number]], delimiter=delimiter, skipinitialspace=True)),
-            delimiter,
-            number + 1,
-        )
+        return (next(csv.reader([filled[number]], delimiter=delimiter, skipinitialspace=True)), delimiter, number + 1)
     except csv.Error:
         raise InputError(
             "This is not a table: no header of names with commas, semicolons or tabs between them."
@@ -102,18 +96,14 @@ def read_text(open_bytes: Opener, settings: ReadSettings) -> Iterator[Chunk]:
                     column_names=[str(number) for number in range(len(names))],
                     encoding=encoding,
                 ),
-                pa.csv.ParseOptions(
-                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=count_malformed
-                ),
+                pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=count_malformed),
                 pa.csv.ConvertOptions(
                     column_types=dict.fromkeys(numbers.values(), pa.string()),
                     include_columns=sorted(set(numbers.values())),
                 ),
             )
             for batch in batches:
-                yield Chunk(
-                    pa.table({role: batch[number] for role, number in numbers.items()}), sources, names
-                )
+                yield Chunk(pa.table({role: batch[number] for role, number in numbers.items()}), sources, names)
         except pa.ArrowInvalid as error:
             if "straddl" in str(error) or "Expected" in str(error):
                 raise too_long from error

@@ -63,12 +63,7 @@ def read_gpx(stream: IO[bytes], user: str) -> Iterator[Chunk]:
         for _, element in ElementTree.iterparse(stream):
             if element.tag.rpartition("}")[2] == "trkpt":
                 time = element.findtext("{*}time")
-                yield {
-                    "user": user,
-                    "time": time,
-                    "latitude": element.get("lat"),
-                    "longitude": element.get("lon"),
-                }
+                yield {"user": user, "time": time, "latitude": element.get("lat"), "longitude": element.get("lon")}
                 element.clear()
 
     schema, rows = pa.schema(dict.fromkeys(_SOURCES, pa.string())), points()

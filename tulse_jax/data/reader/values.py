@@ -29,9 +29,7 @@ def _formats(*dates: str) -> list[str]:
     return [date + clock for date in dates for clock in _CLOCKS]
 
 
-_SPELLED = _formats(
-    "%Y/%m/%d", *(f"{d} {y}" for d in ("%d %b", "%d %B", "%b %d", "%B %d") for y in ("%y", "%Y"))
-)
+_SPELLED = _formats("%Y/%m/%d", *(f"{d} {y}" for d in ("%d %b", "%d %B", "%b %d", "%B %d") for y in ("%y", "%Y")))
 
 # DuckDB's own cast ignores an offset or a PM and takes 01/02/03 for the year 1, so it sees only plain ISO.
 MACROS = r"""
@@ -81,9 +79,7 @@ def _column(role: str, column: pa.ChunkedArray, textual_time: bool) -> pa.Chunke
         if "time" in role and column.type != pa.float64():
             raise InputError("The times are 32-bit floats, which lose minutes. Export them as 64-bit.")
         column = pc.if_else(pc.is_nan(column), None, column)
-        with contextlib.suppress(
-            pa.ArrowInvalid
-        ):  # pandas makes floats of whole numbers when one is missing.
+        with contextlib.suppress(pa.ArrowInvalid):  # pandas makes floats of whole numbers when one is missing.
             column = column.cast(pa.int64())
     # Arrow reads clean values several times faster than the SQL below, which gets the rest.
     for kind in _QUICK_TYPES.get(role.removeprefix("end_"), ()):
@@ -110,10 +106,7 @@ def _time(kind: pa.DataType, text: str, is_utc: bool, settings: ReadSettings) ->
         return [], f"epoch_us({text}), NULL, false, {is_utc or kind.tz is not None}, false"
     if settings.time_format:
         zoned = is_utc or "%z" in settings.time_format.lower()
-        return (
-            [],
-            f"epoch_us(try_strptime(tidy({text}), getvariable('time_format'))), NULL, false, {zoned}, false",
-        )
+        return ([], f"epoch_us(try_strptime(tidy({text}), getvariable('time_format'))), NULL, false, {zoned}, false")
     steps = [
         f"tidy({text}) AS t",
         """CASE WHEN is_plain(t) THEN 'plain' WHEN t LIKE '____-__-_____:__:__Z' THEN 'zulu'
@@ -156,17 +149,13 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "") -> str:
             return rf"try_cast(regexp_extract({wkt}, '^POINT[ Z]*\((\S+) ([^ )]+)', {word}) AS DOUBLE)"
         if role not in roles:
             return "NULL"
-        return (
-            f"{end}{role}" if pa.types.is_floating(schema.field(end + role).type) else f"degrees({end}{role})"
-        )
+        return f"{end}{role}" if pa.types.is_floating(schema.field(end + role).type) else f"degrees({end}{role})"
 
     trajectory = text("trajectory")
     if "end_time" in roles and "trajectory" not in roles:
         trip = ", ".join(f"{e}{role}" for e in ("", "end_") for role in ("time", "latitude", "longitude"))
         trajectory = f"left(md5(concat_ws(' ', {trip})), 16)"
-    labels = " ".join(
-        f"WHEN lower({text('split')}) IN {words} THEN {part:d}" for part, words in _LABELS.items()
-    )
+    labels = " ".join(f"WHEN lower({text('split')}) IN {words} THEN {part:d}" for part, words in _LABELS.items())
     label = f"CASE {labels} END" if "split" in roles else "0"
     place = f"(md5_number_lower({text('place')}) >> 1)::BIGINT" if "place" in roles else "0"
 
@@ -178,9 +167,7 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "") -> str:
     steps, time = _time(schema.field(end + "time").type, when, is_utc, settings)
     filled = " OR ".join(f'tidy("{role}"::VARCHAR) IS NOT NULL' for role in sorted(roles - {"split"}))
     timed = f"{when} IS NOT NULL" if typed else f"{when} >= '0'"
-    source = (
-        f"SELECT * FROM chunk WHERE CASE WHEN {timed} THEN true ELSE {filled} END"  # Blank rows are no rows.
-    )
+    source = f"SELECT * FROM chunk WHERE CASE WHEN {timed} THEN true ELSE {filled} END"  # Blank rows are no rows.
     for step in steps:
         source = f"SELECT *, {step} FROM ({source})"
     excused = f"{when} IS NULL" if chunk.untimed_is_normal else "false"

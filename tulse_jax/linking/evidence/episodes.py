@@ -43,9 +43,7 @@ def _at_random(known: Trajectories, random: np.random.Generator) -> tuple[np.nda
 
 def _each_users_future(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     counts = np.bincount(known.user)
-    cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[
-        known.user
-    ]
+    cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[known.user]
     number = ragged.rank_within(known.user, known.start_us)
     return number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER)
 
@@ -64,11 +62,7 @@ def _kinds(split: str, dates: bool) -> list[tuple]:
     if split == "chronological":
         return [(_each_users_future, View.RECENT if dates else View.BLIND)]
     among = _interleaved if split == "balanced" else _at_random
-    same_period, next_year, undated = (
-        (among, View.DATED),
-        (_everyones_future, View.LATER),
-        (among, View.BLIND),
-    )
+    same_period, next_year, undated = ((among, View.DATED), (_everyones_future, View.LATER), (among, View.BLIND))
     # The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
     lost_sight = (_each_users_future, View.DATED)
     if not dates:
@@ -94,9 +88,7 @@ def episodes(
         stays, hidden = hide(known, random)
         stays &= (random.random(users) > WITHHELD_SHARE)[known.user]
         queries = random.permutation(np.flatnonzero(hidden))
-        queries = queries[
-            np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))
-        ]
+        queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
         if len(queries) and stays.any():
             yield Episode(stays, queries, view)
             asked += sizes[queries].sum()

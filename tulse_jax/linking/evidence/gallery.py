@@ -42,20 +42,14 @@ class Level:
         days = np.bincount(entry[starts | ragged.changes(seconds // DAY_SECONDS)])
         rate = visits / points_of_user[entry_user]
         summed_rate = np.bincount(entry_place, rate)
-        self.entries = _closed(
-            np.stack([visits, np.log1p(days), np.sqrt(rate / summed_rate[entry_place])], 1)
-        )
+        self.entries = _closed(np.stack([visits, np.log1p(days), np.sqrt(rate / summed_rate[entry_place])], 1))
         active_users = np.count_nonzero(points_of_user)
         self.crowd = _closed(np.stack([summed_rate / active_users, np.bincount(entry_place)], 1))
         """Of each place: the mean user's rate of visits, and the number of visitors."""
         if timed:
             self.stamps = stamp(entry, seconds)
-            self.cycles = [
-                np.sort(stamp(entry, marks.week_seconds[order] % period)) for period in CYCLE_SECONDS
-            ]
-            self.rhythm = _closed(
-                np.add.reduceat(marks.rhythm()[order], first) / (visits[:, None] + 1), np.float16
-            )
+            self.cycles = [np.sort(stamp(entry, marks.week_seconds[order] % period)) for period in CYCLE_SECONDS]
+            self.rhythm = _closed(np.add.reduceat(marks.rhythm()[order], first) / (visits[:, None] + 1), np.float16)
 
     def find(self, key: np.ndarray, user: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The place of each key [points], and its entry with each user [points, candidates]."""
@@ -70,9 +64,7 @@ class Level:
         crowded = np.flatnonzero(self.crowd[place, 1] > POSTINGS_PER_KEY)
         listed = np.ones(len(place), bool)
         listed[crowded] = ragged.rank_within(place[crowded], -weight[crowded]) < POSTINGS_PER_KEY
-        return sparse.csr_array(
-            (weight[listed], (place[listed], user[listed])), (len(self.places) + 1, self.users)
-        )
+        return sparse.csr_array((weight[listed], (place[listed], user[listed])), (len(self.places) + 1, self.users))
 
 
 class Gallery:
@@ -84,8 +76,7 @@ class Gallery:
         self.offsets = ragged.offsets_of(self.points)
         self.stamps = stamp(user, marks.seconds)
         self.levels = {
-            name: Level(key, user, marks, self.points, name in TIMED_LEVELS)
-            for name, key in marks.keys.items()
+            name: Level(key, user, marks, self.points, name in TIMED_LEVELS) for name, key in marks.keys.items()
         }
         self.novelty = np.bincount(self.levels["cell"].pairs % users, minlength=users) / (self.points + 1)
         self.habits = {name: self._habit(user, marks.habits[name], name) for name in HABIT_BINS}
@@ -103,20 +94,14 @@ class Gallery:
     def _habit(self, user: np.ndarray, bins: np.ndarray, name: str) -> np.ndarray:
         """[users, bins]: the log of a user's share over the crowd's, drawn towards zero for a user with few points."""
         width = HABIT_BINS[name]
-        counts = (
-            np.bincount(user * width + bins, minlength=self.users * width)
-            .reshape(-1, width)
-            .astype(np.float32)
-        )
+        counts = np.bincount(user * width + bins, minlength=self.users * width).reshape(-1, width).astype(np.float32)
         if name == "half_hour":
-            counts = (np.roll(counts, 1, 1) + 2 * counts + np.roll(counts, -1, 1)) / 4
+            counts[:] = (np.roll(counts, 1, 1) + 2 * counts + np.roll(counts, -1, 1)) / 4
         crowd = (counts.sum(0) + 1) / (counts.sum() + width)
         return np.log((counts / crowd + 20) / (counts.sum(1, keepdims=True) + 20))
 
     def covers(self, seconds: np.ndarray) -> np.ndarray:
         """Whether the gallery has points not long before and not long after."""
         day = seconds // DAY_SECONDS
-        before, here, past, after = (
-            np.searchsorted(self.days, day + n) for n in (-COVERING_DAYS, 0, 1, COVERING_DAYS)
-        )
+        before, here, past, after = (np.searchsorted(self.days, day + n) for n in (-COVERING_DAYS, 0, 1, COVERING_DAYS))
         return (before < past) & (here < after) & (seconds <= self.end_seconds)

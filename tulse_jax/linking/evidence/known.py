@@ -18,11 +18,7 @@ class Known:
         self, trajectories: Trajectories, users: int, timezone: str, disguised: Trajectories | None = None
     ) -> None:
         signature = np.zeros(users, np.int64)
-        np.add.at(
-            signature,
-            trajectories.user[trajectories.owner],
-            ragged.mix(trajectories.time_us, trajectories.cell),
-        )
+        np.add.at(signature, trajectories.user[trajectories.owner], ragged.mix(trajectories.time_us, trajectories.cell))
         self.original_user = np.argsort(signature, kind="stable")
         user = np.argsort(self.original_user)[trajectories.user]
         order = np.lexsort((trajectories.cell[trajectories.offsets[:-1]], trajectories.start_us, user))
@@ -37,8 +33,6 @@ class Known:
         owner = self.trajectories.owner
         points = np.arange(len(owner)) if mask is None else np.flatnonzero(mask[owner])
         user = self.trajectories.user[owner[points]]
-        order = np.argsort(
-            stamp(user, self.marks.seconds[points]), kind="stable"
-        )  # Trajectories may overlap.
+        order = np.argsort(stamp(user, self.marks.seconds[points]), kind="stable")  # Trajectories may overlap.
         gallery = Gallery(self.marks.take(points[order]), user[order], self.users)
         return gallery, Retriever(gallery, dates)

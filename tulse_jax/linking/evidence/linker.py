@@ -60,13 +60,11 @@ class EvidenceLinker(Linker):
             # Under that split, whose date the gallery covers is an artefact that would give the answer away.
             return np.full(len(queries), View.RECENT if self.settings.dates else View.BLIND)
         gallery, seconds = self._index[0], queries.start_us // clock.SECOND_US
-        return np.select(
-            [gallery.covers(seconds), seconds > gallery.end_seconds], [View.DATED, View.LATER], View.BLIND
-        )
+        return np.select([gallery.covers(seconds), seconds > gallery.end_seconds], [View.DATED, View.LATER], View.BLIND)
 
     def _filler(self, queries: Trajectories) -> Callable[[np.ndarray], Batch]:
-        asked = marks_of(queries, self._timezone), queries.offsets, self.views(queries)
-        return lambda slots: packs.fill(*self._index, *asked, slots, self._candidates)
+        (gallery, retriever), marks, views = self._index, marks_of(queries, self._timezone), self.views(queries)
+        return lambda slots: packs.fill(gallery, retriever, marks, queries.offsets, views, slots, self._candidates)
 
     def _weigh(self, batch: Batch, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """The candidates and logits of each slot."""
@@ -84,15 +82,11 @@ class EvidenceLinker(Linker):
             np.where(users < 0, -1, self._original_user[users]),
             logits.astype(np.float64),
             np.log1p(gallery.trajectories[users]),
-            np.count_nonzero(gallery.points) <= self._candidates,
+            int(np.count_nonzero(gallery.points)) <= self._candidates,
         )
 
     def score(self, queries: Trajectories) -> Scores:
-        params, layout, fill = (
-            weights.unflatten(self.arrays),
-            packs.layout(queries.lengths),
-            self._filler(queries),
-        )
+        params, layout, fill = (weights.unflatten(self.arrays), packs.layout(queries.lengths), self._filler(queries))
         with ThreadPoolExecutor(packs.THREADS) as pool:
             opinion = self._opinion(layout, pool.map(lambda slots: self._weigh(fill(slots), params), layout))
         log_probability = opinion.log_probability(self.arrays["calibration"])[:, :-1]

@@ -40,9 +40,7 @@ class Marks:
         """[points, 7]. Dot products of its pairs of columns compare two times of day, ever more finely."""
         phase = (self.week_seconds * (2 * np.pi / DAY_SECONDS)).astype(np.float32)
         waves = [wave(k * phase) for k in (1, 2, 5) for wave in (np.cos, np.sin)]
-        return np.stack(
-            [*waves, np.where(self.week_seconds >= 5 * DAY_SECONDS, 1, -0.4).astype(np.float32)], -1
-        )
+        return np.stack([*waves, np.where(self.week_seconds >= 5 * DAY_SECONDS, 1, -0.4).astype(np.float32)], -1)
 
 
 def _spread_bits(value: np.ndarray) -> np.ndarray:

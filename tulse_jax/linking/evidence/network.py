@@ -22,11 +22,9 @@ class EvidenceNetwork(nn.Module):
     def __call__(self, scaling: jax.Array, batch: Batch) -> jax.Array:
         dtype = scaling.dtype
         member = (batch["slot"][:, None] == jnp.arange(batch["users"].shape[1])[:, None]).astype(dtype)
-        listed, count = batch["users"] >= 0, jnp.maximum(member.sum(-1), 1)[..., None, None]
+        listed, count = jnp.asarray(batch["users"]) >= 0, jnp.maximum(member.sum(-1), 1)[..., None, None]
 
-        hidden = nn.relu(
-            dense((batch["statistics"].astype(dtype) - scaling[0]) * scaling[1], self.width, "point")
-        )
+        hidden = nn.relu(dense((batch["statistics"].astype(dtype) - scaling[0]) * scaling[1], self.width, "point"))
         hidden = nn.relu(dense(hidden, self.pooled_width, "point_out"))
         # A point's evidence for one candidate counts against the others, as in Bayes' rule.
         votes = dense(hidden, 4, "votes")

@@ -16,9 +16,7 @@ PACKS_AT_ONCE = 32
 THREADS = min(8, os.cpu_count() or 1)
 
 
-def spread_points(
-    firsts: np.ndarray, lengths: np.ndarray, most: int = PACK_POINTS
-) -> tuple[np.ndarray, np.ndarray]:
+def spread_points(firsts: np.ndarray, lengths: np.ndarray, most: int = PACK_POINTS) -> tuple[np.ndarray, np.ndarray]:
     """Of a trajectory that is too long, points evenly spread from end to end. Also the new lengths."""
     taken = np.minimum(lengths, most)
     stride = np.repeat((lengths - 1) / np.maximum(taken - 1, 1), taken)
@@ -34,7 +32,7 @@ def layout(lengths: np.ndarray) -> list[np.ndarray]:
     order = np.argsort(-lengths, kind="stable")
     sizes, rows, low, high = lengths[order].tolist(), [], 0, len(order)
     while low < high:
-        room, row = PACK_POINTS, []
+        room, row = PACK_POINTS, list[int]()
         while low < high and len(row) < PACK_SLOTS:
             crowding = room - sizes[low] < PACK_SLOTS // 2 - len(row)
             if sizes[low] <= room and not (row and crowding):

@@ -21,13 +21,9 @@ class Retriever:
         self._levels = [gallery.levels[name] for name in LEVEL_WEIGHTS]
         if dates:
             user = np.repeat(np.arange(gallery.users), gallery.points)
-            self._levels.append(
-                Level(_fortnight_key(gallery.marks), user, gallery.marks, gallery.points, False)
-            )
+            self._levels.append(Level(_fortnight_key(gallery.marks), user, gallery.marks, gallery.points, False))
         # One last row fills the list with the busiest users when the places suggest too few.
-        busiest = np.argsort(-gallery.points, kind="stable")[
-            : min(MOST_CANDIDATES, np.count_nonzero(gallery.points))
-        ]
+        busiest = np.argsort(-gallery.points, kind="stable")[: min(MOST_CANDIDATES, np.count_nonzero(gallery.points))]
         filler = sparse.csr_array((np.full(len(busiest), 1e-3), (0 * busiest, busiest)), (1, gallery.users))
         blocks = [level.postings() for level in self._levels]
         self._first_rows = ragged.offsets_of(np.array([block.shape[0] for block in blocks]))
@@ -36,20 +32,14 @@ class Retriever:
     def candidates(self, marks: Marks, owner: np.ndarray, dated: np.ndarray, most: int) -> np.ndarray:
         """[trajectories, most], the likeliest first, and -1 where the gallery has too few users."""
         count = owner[-1] + 1
-        lookups = [
-            (n, marks.keys[name], np.full(len(owner), w)) for n, (name, w) in enumerate(LEVEL_WEIGHTS.items())
-        ]
+        lookups = [(n, marks.keys[name], np.full(len(owner), w)) for n, (name, w) in enumerate(LEVEL_WEIGHTS.items())]
         if dated.any():
-            lookups += [
-                (len(lookups), _fortnight_key(marks, days), FORTNIGHT_WEIGHT * dated) for days in (-7, 7)
-            ]
+            lookups += [(len(lookups), _fortnight_key(marks, days), FORTNIGHT_WEIGHT * dated) for days in (-7, 7)]
         keys = [self._first_rows[n] + ragged.find(self._levels[n].places, key) for n, key, _ in lookups]
         weights = np.concatenate([*(weight for *_, weight in lookups), np.ones(count)]).astype(np.float32)
         rows = np.concatenate([np.tile(owner, len(lookups)), np.arange(count)])
         columns = np.concatenate([*keys, np.full(count, self._first_rows[-1])])
-        scores = (
-            sparse.csr_array((weights, (rows, columns)), (count, self._postings.shape[0])) @ self._postings
-        )
+        scores = sparse.csr_array((weights, (rows, columns)), (count, self._postings.shape[0])) @ self._postings
 
         # Row, falling score and user in one integer: a plain sort is many times quicker than an indirect one.
         found = np.diff(scores.indptr)

@@ -50,9 +50,7 @@ def _places(
                 wanted = stamp(entry[visited], week_seconds % period)
                 after = np.searchsorted(stamps, wanted)
                 gap = np.minimum(*(np.abs(stamps.take(after + n, mode="clip") - wanted) for n in (-1, 0)))
-                yield _spread(
-                    np.log(period / (np.minimum(gap, period).astype(np.float32) + period / 500)), visited
-                )
+                yield _spread(np.log(period / (np.minimum(gap, period).astype(np.float32) + period / 500)), visited)
             asked = visited & sighted
             wanted = stamp(entry[asked], anchor[asked])
             for nearness in _nearness(level.stamps, wanted, np.searchsorted(level.stamps, wanted, "right")):
@@ -86,9 +84,7 @@ def _timeline(
         yield nearness * sighted
     first, last = gallery.offsets[user], gallery.offsets[user + 1] - 1
     for steps in ((-1,), (0,), (-2, -3, -5), (1, 2, 4)):
-        squares = [
-            _squared_meters(gallery.marks.position_m, np.clip(after + n, first, last), marks) for n in steps
-        ]
+        squares = [_squared_meters(gallery.marks.position_m, np.clip(after + n, first, last), marks) for n in steps]
         yield (np.log(np.minimum.reduce(squares) + 1e4) - 16) * sighted
 
 

@@ -49,12 +49,8 @@ def rehearse(known: Known, episode: Episode) -> list[Batch]:
 
 def examples_of(known: Known, split: str, dates: bool, seed: int, points: int) -> Batch:
     planned = episodes(known.trajectories, split, dates, points, np.random.default_rng(seed))
-    with ThreadPoolExecutor(
-        packs.THREADS if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else 1
-    ) as pool:
-        batches = [
-            batch for some in pool.map(lambda episode: rehearse(known, episode), planned) for batch in some
-        ]
+    with ThreadPoolExecutor(packs.THREADS if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else 1) as pool:
+        batches = [batch for some in pool.map(lambda episode: rehearse(known, episode), planned) for batch in some]
     if not batches:
         raise InputError("The evidence linker needs users with two or more training trajectories.")
     return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
@@ -65,9 +61,9 @@ def scaling_of(examples: Batch) -> np.ndarray:
     sample = slice(None, None, max(1, len(examples["slot"]) // 200))
     values = examples["statistics"][sample][examples["slot"][sample] >= 0].astype(np.float32)
     deviation = values.std((0, 1), np.float64)
-    return np.stack(
-        [values.mean((0, 1), np.float64), (deviation > 1e-4) / np.maximum(deviation, 0.05)]
-    ).astype(np.float32)
+    return np.stack([values.mean((0, 1), np.float64), (deviation > 1e-4) / np.maximum(deviation, 0.05)]).astype(
+        np.float32
+    )
 
 
 def task_of(
@@ -75,9 +71,7 @@ def task_of(
 ) -> Task:
     count, host, network = len(examples["label"]), hosts.this_host(), EvidenceNetwork()
     per_pack = float(examples["weight"].sum() / count)
-    size = max(
-        1, round((settings.batch_size or min(BATCH_TRAJECTORIES, MOST_BATCH_PACKS * per_pack)) / per_pack)
-    )
+    size = max(1, round((settings.batch_size or min(BATCH_TRAJECTORIES, MOST_BATCH_PACKS * per_pack)) / per_pack))
     steps = -(-count // size)
 
     def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
@@ -86,24 +80,17 @@ def task_of(
             yield 0, {name: array[rows[host_rows(len(rows), host)]] for name, array in examples.items()}
 
     def loss(params: Params, scaling: jax.Array, batch: Batch) -> jax.Array:
-        losses = optax.softmax_cross_entropy_with_integer_labels(
-            network.apply(params, scaling, batch), batch["label"]
-        )
+        losses = optax.softmax_cross_entropy_with_integer_labels(network.apply(params, scaling, batch), batch["label"])
         return (losses * batch["weight"]).sum() / (size * per_pack)
 
-    shape = {
-        name: np.resize(array[:1], (-(-size // host[1]), *array.shape[1:]))
-        for name, array in examples.items()
-    }
+    shape = {name: np.resize(array[:1], (-(-size // host[1]), *array.shape[1:])) for name, array in examples.items()}
     rate = LEARNING_RATE if settings.learning_rate is None else settings.learning_rate
     # The schedule does not follow --epochs, so that a longer run passes through a shorter one.
     schedule = optax.warmup_cosine_decay_schedule(0, rate, min(30, steps), EPOCHS * steps, rate / 50)
     return Task(
         init=lambda key: network.init(key, scaling, shape),
         loss=loss,
-        optimizer=optax.chain(
-            optax.clip_by_global_norm(1.0), optax.adamw(schedule, b2=0.99, weight_decay=0.05)
-        ),
+        optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule, b2=0.99, weight_decay=0.05)),
         shapes=[shape],
         batches=batches,
         steps_per_epoch=steps,
