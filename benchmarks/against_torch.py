@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.measure import measure
 from launch import command
 from tulse_jax.settings import Settings, setting
 
 AGREEMENT = 2e-3
-SIMULATED: dict[str, tuple[dict, dict]] = {
-    "checkins": ({"users": 150, "points_per_user": 380}, {}),
-    "gps": ({"users": 20, "points_per_user": 4000, "sampling": "gps"}, {"cell_meters": 150, "test_per_user": 4}),
-    "dummies": ({"users": 100, "points_per_user": 20_000, "sampling": "gps"}, {"model": "dummy_cnn"}),
+SIMULATED: dict[str, dict] = {
+    "checkins": {"users": 150, "points_per_user": 380},
+    "gps": {"users": 20, "points_per_user": 8000, "sampling": "gps", "cell_meters": 150, "test_per_user": 4},
+    "dummies": {"users": 100, "points_per_user": 20_000, "sampling": "gps", "model": "dummy_cnn"},
 }
 
 
@@ -145,11 +146,9 @@ def job(values: command.Values) -> None:
     for case in bench.cases.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             if (workdir := getattr(bench, case)) is None:
-                from launch import prepare
-                from tulse_jax.console import console
-
-                console.quiet, workdir = True, f"{scratch}/work"
-                prepare.job({"dataset": "simulated", "workdir": workdir} | SIMULATED[case][0] | SIMULATED[case][1])
+                measure(
+                    "launch.prepare", dataset="simulated", workdir=(workdir := f"{scratch}/work"), **SIMULATED[case]
+                )
             print(f"\n## {case}: {getattr(bench, case) or 'simulated'}\n", flush=True)
             compare("dummy_cnn" if case == "dummies" else "tulse", workdir, scratch, bench)
 

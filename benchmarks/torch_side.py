@@ -33,9 +33,11 @@ class TorchSide:
         order = random.permutation(len(self.data["label"]))
         if self.is_tulse and not self.plain:
             order = order[np.argsort(self.data["lengths"][order], kind="stable")]
-        training = self._cut(order, BATCH_SIZES[model]) if not self.plain else np.array_split(order, self.data["steps"])
+        training = (
+            self._cut(order, BATCH_SIZES[model]) if not self.plain else np.array_split(order, int(self.data["steps"]))
+        )
         self.batches = [self._batch(training[number]) for number in random.permutation(len(training))]
-        scored = order if self.is_tulse else np.resize(order, self.data["scored"])
+        scored = order if self.is_tulse else np.resize(order, int(self.data["scored"]))
         self.inference = [self._batch(rows) for rows in training]
         started = time.perf_counter()
         self._train(self.batches[: 2 if self.plain else TRIAL_STEPS])

@@ -51,11 +51,14 @@ def test_it_beats_counting_and_is_calibrated(model, this_year):
 def test_a_training_trajectory_sees_a_gallery_rebuilt_without_it(model):
     known = Known(dataset_in(model.workdir).load(["train"]), USERS, "UTC")
     episode = next(episodes(known.trajectories, "balanced", True, 10**6, np.random.default_rng(0)))
-    assert not episode.known[episode.queries].any()
+    assert not np.isin(known.trajectories.owner[episode.known], episode.queries).any()
     episode = dataclasses.replace(episode, queries=episode.queries[:1])
     [batch] = training.rehearse(known, episode)
 
-    rest, own = known.trajectories.take(episode.known), known.trajectories.take(episode.queries)
+    rest, own = (
+        known.trajectories.take(np.unique(known.trajectories.owner[episode.known])),
+        known.trajectories.take(episode.queries),
+    )
     rebuilt = Gallery(marks_of(rest, "UTC"), rest.user[rest.owner], USERS)
     candidates = np.tile(batch["users"][0, 0], (own.lengths[0], 1))
     expected = statistics(rebuilt, marks_of(own, "UTC"), candidates, np.full(len(candidates), episode.view))
@@ -87,6 +90,10 @@ def test_with_shuffled_labels_it_falls_to_chance(model):
 def test_pointed_at_next_year_it_does_as_well_as_with_dates_off(model, this_year, two_years):
     next_year = two_years.filter(pc.equal(pc.year(two_years["time"]), 2025))
     assert accuracy(model, next_year) >= accuracy(tulse_jax.fit(this_year, dates=False), next_year) - 0.005
+
+
+def test_a_trajectory_that_the_gallery_holds_is_linked_to_its_owner(model):
+    assert accuracy(model, as_points(stored(model.workdir, ["train"]))) > 0.9
 
 
 def test_dates_count_only_where_the_gallery_covers_them(model):

@@ -53,7 +53,7 @@ def majority_scores(scores: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 class PaperDetector(Detector):
-    section_false_alarms = 0.1
+    section_false_alarms = 0.125
     epochs, batch_size, learning_rate = 5, 256, 2e-3
     scored_windows = 64
 

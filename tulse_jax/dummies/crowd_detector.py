@@ -60,7 +60,7 @@ class WindowNetwork(nn.Module):
 
 
 class CrowdDetector(Detector):
-    section_false_alarms = 0.045
+    section_false_alarms = 0.06
     epochs, batch_size, learning_rate = 12, 128, 3e-3
 
     def build(self) -> nn.Module:

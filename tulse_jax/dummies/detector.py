@@ -46,7 +46,7 @@ class Detector(abc.ABC):
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     section_false_alarms: ClassVar[float]
-    """The rate on validation users at which it is measured. Under the target, since other users differ."""
+    """The rate that its threshold is set for when it is measured."""
     epochs: ClassVar[int]
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]

@@ -11,10 +11,11 @@ from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.errors import InputError
 from tulse_jax.rates import auroc
 
-TRACK_FALSE_ALARMS = 0.005
+TRACK_FALSE_ALARMS = 0.01
 QUANTILES = 10_000
+CONFIDENCE, RESAMPLINGS, GROUPS = 0.95, 400, 1000
 PRIVACY_DUMMIES, PRIVACY_TRACKS = 4, 2000
-ROC_RATES = np.geomspace(1e-3, 1, 40)
+ROC_RATES = np.union1d(np.geomspace(1e-3, 1, 40).round(4), [0.01, 0.06, 0.125])
 
 
 def benchmark_dummies(name: str, real: Tracks, crowd: generators.Crowd, k: int = 1) -> np.ndarray:
@@ -32,16 +33,25 @@ def scored(scores: np.ndarray) -> np.ndarray:
     return scores[np.isfinite(scores)]
 
 
-def real_quantiles(real: Verdicts, importance: np.ndarray) -> np.ndarray:
-    """[6, QUANTILES + 1]: of real validation scores, for single sections and for the first 1 to 5 together."""
+def _limits(scores: np.ndarray, user: np.ndarray) -> np.ndarray:
+    """Thresholds for false-alarm rates from 1 down to 0, each met by CONFIDENCE of the resamplings of users.
+
+    Receivers differ so much that the plain quantile of some users is often exceeded by others.
+    """
+    user = np.unique(np.broadcast_to(user[:, None], scores.shape)[np.isfinite(scores)], return_inverse=True)[1] % GROUPS
+    shares, users = np.linspace(0, 1, QUANTILES + 1), user.max() + 1
+    levels = np.quantile(scored(scores), shares, method="higher")
+    counts = np.bincount(user * len(levels) + np.searchsorted(levels, scored(scores)), minlength=users * len(levels))
+    draws = np.random.default_rng(0).multinomial(users, np.full(users, 1 / users), RESAMPLINGS)
+    passed = draws @ counts.reshape(users, -1).cumsum(1, float)
+    return levels[np.searchsorted(np.quantile(passed / passed[:, -1:], 1 - CONFIDENCE, axis=0), shares)]
+
+
+def real_quantiles(real: Verdicts, user: np.ndarray) -> np.ndarray:
+    """[6, QUANTILES + 1]: from real validation scores, for single sections and for the first 1 to 5 together."""
     if not np.isfinite(real.leading[:, -1]).any():
         raise InputError("No validation track moves throughout, so no threshold can be set. Give more GPS data.")
-
-    def quantiles(scores: np.ndarray) -> np.ndarray:
-        weights = np.broadcast_to(importance[:, None], scores.shape)[np.isfinite(scores)]
-        return np.quantile(scored(scores), np.linspace(0, 1, QUANTILES + 1), method="inverted_cdf", weights=weights)
-
-    return np.stack([quantiles(scores) for scores in (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))])
+    return np.stack([_limits(scores, user) for scores in (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))])
 
 
 def thresholds(quantiles: np.ndarray, false_alarm_rate: float) -> np.ndarray:

@@ -32,5 +32,5 @@ class DetectorSettings(GapSettings):
 @dataclasses.dataclass(frozen=True)
 class DetectSettings(GapSettings):
     false_alarm_rate: float = setting(
-        0.01, "Set the threshold where this share of real validation tracks is flagged.", least=0, most=1
+        0.01, "The share of real tracks that may be flagged, judged from validation users.", least=0, most=1
     )

@@ -47,14 +47,12 @@ def train(
         learned, lambda: auroc(*(evaluation.scored(detector.score(each).section) for each in pair)), run.checkpoints
     )
 
-    results: dict[str, Any] = {"model": model, "users": len(dataset.users)}
+    results: dict[str, Any] = {"model": model, "users": len(dataset.users), "roc_rates": evaluation.ROC_RATES.tolist()}
     if isinstance(detector, PaperDetector):
         results["w_sweep"] = _sweep(detector, *pair)
         detector.arrays["w"] = np.array(max(results["w_sweep"], key=lambda row: row["f1"])["w"])
         results["w"] = float(detector.arrays["w"])
-    detector.arrays["quantiles"] = evaluation.real_quantiles(
-        detector.score(validation.windows()), validation.importance()
-    )
+    detector.arrays["quantiles"] = evaluation.real_quantiles(detector.score(validation.windows()), validation.user)
     results |= {
         "validation": _measure(detector, watched, _crowd(validation)),
         "test": _measure(detector, test, _crowd(test)),

@@ -1,6 +1,6 @@
 """Rehearsals of the attack inside the training set.
 
-An episode hides some trajectories and builds a gallery from the rest, so a trajectory never meets its own
+An episode hides some trajectories and builds a gallery from the rest, so that a trajectory does not meet its own
 points, and training runs the very code that testing does.
 """
 
@@ -16,6 +16,7 @@ from tulse_jax.linking.evidence.statistics import View
 
 WITHHELD_SHARE = 0.08
 HIDDEN_PER_USER = 10
+OVERHEARD_SHARE = 0.7
 HORIZON_PER_USER = 12
 MOST_REPEATS = 4
 """Asked about more often, the trajectories of a small data set are learned by heart."""
@@ -24,7 +25,9 @@ MOST_REPEATS = 4
 @dataclasses.dataclass(frozen=True)
 class Episode:
     known: np.ndarray
-    """A mask over the trajectories."""
+    """A mask over the points: those in the gallery."""
+    withheld: np.ndarray
+    """Another: those that a query leaves out, because the gallery has them."""
     queries: np.ndarray
     view: View
 
@@ -57,6 +60,13 @@ def _everyones_future(known: Trajectories, random: np.random.Generator) -> tuple
     )
 
 
+def _overheard(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Some queries stay in the gallery. Otherwise the network learns that whoever is known to be there just
+    then cannot be the owner, which is true of a split, and false of an attacker with a second source."""
+    stays, hidden = _interleaved(known, random)
+    return stays | (random.random(len(known)) < OVERHEARD_SHARE), hidden
+
+
 def _kinds(split: str, dates: bool) -> list[tuple]:
     """Mostly the split's own situation, and some of each that the model may be pointed at later."""
     if split == "chronological":
@@ -65,11 +75,32 @@ def _kinds(split: str, dates: bool) -> list[tuple]:
     same_period, next_year, undated = ((among, View.DATED), (_everyones_future, View.LATER), (among, View.BLIND))
     # The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
     lost_sight = (_each_users_future, View.DATED)
+    overheard = (_overheard, View.DATED)
     if not dates:
         return [(_everyones_future, View.BLIND), undated] if split == "temporal" else [undated]
     if split == "temporal":
-        return [next_year, same_period, next_year, undated, *[next_year] * 4, lost_sight, next_year]
-    return [same_period, next_year, same_period, undated, *[same_period] * 4, lost_sight, *[same_period] * 3]
+        return [
+            next_year,
+            same_period,
+            next_year,
+            undated,
+            next_year,
+            overheard,
+            *[next_year] * 2,
+            lost_sight,
+            next_year,
+        ]
+    return [
+        same_period,
+        next_year,
+        same_period,
+        undated,
+        same_period,
+        overheard,
+        *[same_period] * 2,
+        lost_sight,
+        *[same_period] * 4,
+    ]
 
 
 def episodes(
@@ -90,7 +121,10 @@ def episodes(
         queries = random.permutation(np.flatnonzero(hidden))
         queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
         if len(queries) and stays.any():
-            yield Episode(stays, queries, view)
+            # Of a query that stays, the gallery has mostly some of the points, and the query has the others.
+            parted = (stays & hidden & (known.lengths > 1) & (random.random(len(known)) < 0.8))[known.owner]
+            withheld = parted & ((ragged.positions(known.lengths) + known.owner) % 2 == 0)
+            yield Episode(stays[known.owner] & (withheld | ~parted), withheld, queries, view)
             asked += sizes[queries].sum()
         if asked >= points:
             return

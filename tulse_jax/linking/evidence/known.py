@@ -25,13 +25,13 @@ class Known:
         self.trajectories = dataclasses.replace(trajectories, user=user).take(order)
         self.marks, self.users = marks_of(self.trajectories, timezone), users
         self.timezone = timezone
-        self.as_asked = self.trajectories if disguised is None else disguised.take(order)
-        """How each looks as a query: the same, unless a protection has been applied."""
+        self.disguised = None if disguised is None else disguised.take(order)
+        """How each looks as a query under a protection."""
 
     def index(self, dates: bool, mask: np.ndarray | None = None) -> tuple[Gallery, Retriever]:
-        """Of the trajectories in a mask, or of all."""
+        """Of the points in a mask, or of all."""
         owner = self.trajectories.owner
-        points = np.arange(len(owner)) if mask is None else np.flatnonzero(mask[owner])
+        points = np.arange(len(owner)) if mask is None else np.flatnonzero(mask)
         user = self.trajectories.user[owner[points]]
         order = np.argsort(stamp(user, self.marks.seconds[points]), kind="stable")  # Trajectories may overlap.
         gallery = Gallery(self.marks.take(points[order]), user[order], self.users)

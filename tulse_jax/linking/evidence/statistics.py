@@ -75,13 +75,15 @@ def _squared_meters(known: np.ndarray, index: np.ndarray, marks: Marks) -> np.nd
 
 
 def _timeline(
-    gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray
+    gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray, dated: np.ndarray
 ) -> Iterator[np.ndarray]:
     """When the user was about, and where they were just then."""
     wanted = stamp(user, anchor)
     after = np.searchsorted(gallery.stamps, wanted, "right")
     for nearness in _nearness(gallery.stamps, wanted, after):
         yield nearness * sighted
+    gap = np.minimum(*(np.abs(gallery.stamps.take(after + n, mode="clip") - wanted) for n in (-1, 0)))
+    yield np.maximum(0, 11 - np.log1p(gap.astype(np.float32))) * dated  # Down to the very same second.
     first, last = gallery.offsets[user], gallery.offsets[user + 1] - 1
     for steps in ((-1,), (0,), (-2, -3, -5), (1, 2, 4)):
         squares = [_squared_meters(gallery.marks.position_m, np.clip(after + n, first, last), marks) for n in steps]
@@ -126,7 +128,7 @@ def statistics(gallery: Gallery, marks: Marks, user: np.ndarray, view: np.ndarra
     anchor = np.where(view == View.DATED, marks.seconds[:, None], gallery.last_seconds[user])
     columns = [
         *_places(gallery, marks, user, anchor, sighted),
-        *_timeline(gallery, marks, user, anchor, sighted),
+        *_timeline(gallery, marks, user, anchor, sighted, view == View.DATED),
         *_density(gallery, marks, user),
         *_habits(gallery, marks, user, view),
     ]

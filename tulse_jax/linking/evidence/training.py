@@ -30,11 +30,12 @@ PARALLEL_GALLERY_POINTS = 2_000_000
 
 def rehearse(known: Known, episode: Episode) -> list[Batch]:
     """The packs of one episode, with the right answer for each slot."""
-    shown, batches = episode.queries[known.as_asked.lengths[episode.queries] > 0], []
+    asked = known.trajectories.only_points(~episode.withheld) if known.disguised is None else known.disguised
+    shown, batches = episode.queries[asked.lengths[episode.queries] > 0], []
     if not len(shown):
         return []
     gallery, retriever = known.index(episode.view == View.DATED, episode.known)
-    queries = known.as_asked.take(shown)
+    queries = asked.take(shown)
     marks, views = marks_of(queries, known.timezone), np.full(len(shown), episode.view)
     for rows in packs.layout(queries.lengths):
         batch = packs.fill(gallery, retriever, marks, queries.offsets, views, rows, CANDIDATES)
