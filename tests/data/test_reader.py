@@ -235,6 +235,7 @@ REFUSED = {
     "quote is never closed": text().replace("NA,", '"NA,', 1),
     "rows are bad, most often: missing or unreadable time, such as '1.6E.09'": text(lambda t: "1.6E+09"),
     "most often: missing or unreadable time": text("%Y-%m-%d %H:%M:%S EST"),
+    "rounded identifiers": text().replace("007,", "3.56938E+14,"),
     "has one user": text(rows=ROWS[:12]),
 }
 

@@ -1,5 +1,6 @@
 """Signs that a file would be misread as a whole. Each is refused with its cause."""
 
+import re
 from typing import TYPE_CHECKING
 
 from tulse_jax.data.clock import DAY_US
@@ -17,6 +18,7 @@ SELECT count(*) AS "rows",
     count(*) FILTER (counted AND time_us BETWEEN 0 AND {365 * DAY_US}) AS in_1970,
     count(*) FILTER (either_order AND time_us IS NULL AND month_first_us IS NOT NULL) AS month_first,
     count(*) FILTER (either_order AND time_us IS NOT NULL AND month_first_us IS NULL) AS day_first,
+    min(CASE WHEN "user" LIKE '%E+%' THEN "user" WHEN trajectory LIKE '%E+%' THEN trajectory END) AS rounded,
     min(time_text) FILTER (time_us <> month_first_us) AS ambiguous
 FROM raw
 """
@@ -40,6 +42,8 @@ def survey(database: "duckdb.DuckDBPyConnection", columns: dict[str, str], setti
             f"The numbers in {columns['time']!r} all fall in 1970, so they are not epoch times: "
             "name another column with --time_column, or give their --time_format."
         )
+    if re.fullmatch(r"\d([.,]\d+)?E\+\d\d", found["rounded"] or ""):
+        faults.append(f"A spreadsheet has rounded identifiers to such as {found['rounded']}: export them as text.")
     mend = "pass --date_order=day_first or --date_order=month_first."
     if settings.date_order is None and found["month_first"] and found["day_first"]:
         faults.append(f"Some dates can only be day-first and others only month-first: mend them, or {mend}")
