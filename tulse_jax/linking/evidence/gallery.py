@@ -88,7 +88,7 @@ class Gallery:
         self.spots, first, visits = np.unique(
             user * (len(self.curve) + 1) + along, return_index=True, return_counts=True
         )
-        self.spot_values = np.vstack([marks.position_m[:, first], visits]).astype(np.float32)
+        self.spot_values = np.vstack([marks.position_m.take(first, 1), visits]).astype(np.float32)
         self.spot_offsets = np.searchsorted(self.spots, np.arange(users + 1) * (len(self.curve) + 1))
 
     def _habit(self, user: np.ndarray, bins: np.ndarray, name: str) -> np.ndarray:

@@ -30,9 +30,10 @@ class Marks:
     is_first: np.ndarray
     is_last: np.ndarray
 
-    def take(self, points: np.ndarray | slice) -> Self:
+    def take(self, points: np.ndarray) -> Self:
         def taken(value: dict | np.ndarray) -> dict | np.ndarray:
-            return {k: v[points] for k, v in value.items()} if isinstance(value, dict) else value[..., points]
+            # Indexing would give `position_m` strided rows, which each later `take` then copies whole.
+            return {k: v[points] for k, v in value.items()} if isinstance(value, dict) else value.take(points, -1)
 
         return type(self)(**{name: taken(value) for name, value in vars(self).items()})  # type: ignore[arg-type]
 
