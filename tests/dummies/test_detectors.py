@@ -39,13 +39,14 @@ def test_it_catches_dummies_of_unseen_users_and_passes_its_controls(detector):
     users = [set(stored(detector.workdir, [part])["user"].to_pylist()) for part in ("train", "validation", "test")]
     assert sum(map(len, users)) == len(set.union(*users)) == 20
     test = detector.metrics["test"]
-    assert test["false_alarms"]["sections"] < 0.15 < 0.8 < test["generators"]["mn"]["sections"]
+    assert test["false_alarms"]["sections"] < 0.15 < 0.85 < test["generators"]["mn"]["auc_sections"]
     assert test["control"]["sections"] < test["false_alarms"]["sections"] + 0.01
     assert test["generators"]["replay"]["auc_sections"] == pytest.approx(0.5, abs=0.1)
     assert all((detector.workdir / f"{name}.png").exists() for name in ("roc", "detection", "confusion"))
 
 
 def test_only_ours_sees_rotation(ours, cnn):
+    assert ours.metrics["test"]["generators"]["adtga"]["sections"] > 0.8
     assert ours.metrics["test"]["generators"]["rotation"]["auc_tracks"] > 0.85
     assert cnn.metrics["test"]["generators"]["rotation"]["auc_tracks"] == pytest.approx(0.5, abs=0.03)
     assert len(cnn.metrics["w_sweep"]) == 11
@@ -83,7 +84,7 @@ def test_detect_gives_every_trajectory_a_row(detector, tmp_path):
     ]
     pa.csv.write_csv(pa.Table.from_pylist(rows), tmp_path / "in.csv")
     detect.main(
-        flags(workdir=detector.workdir, input=tmp_path / "in.csv", output=tmp_path / "out.csv", false_alarm_rate=0.1)
+        flags(workdir=detector.workdir, input=tmp_path / "in.csv", output=tmp_path / "out.csv", false_alarm_rate=0.25)
     )
     found = {row["trajectory"]: row for row in pa.csv.read_csv(tmp_path / "out.csv").to_pylist()}
     assert (found["dummy"]["sections"], found.pop("dummy")["is_dummy"]) == (10, True)

@@ -1,6 +1,5 @@
 """From a raw input to shards and their manifest, one partition of users at a time."""
 
-import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
@@ -174,21 +173,18 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
                 trajectories=int(rows.sum()), points=int(points[rows].sum()), thinned_points=int(thinned[rows].sum())
             )
     users = []
-    with contextlib.ExitStack() as stack:
-        writers = {
-            each: stack.enter_context(
-                contextlib.closing(
-                    shards.ShardWriter(scratch, each.name.lower(), counts[each]["trajectories"], counts[each]["points"])
-                )
-            )
-            for each in STORED_PARTS
-        }
-        for path, table in zip(staged.paths, staged.tables(*SCHEMA.names), strict=True):
-            parts = part[table["id"].to_numpy()]
-            users += pc.unique(table["user"].filter(parts != Part.UNSERVED)).to_pylist()
-            for each, writer in writers.items():
-                writer.write(table.filter(parts == each))
-            path.unlink()
+    writers = {
+        each: shards.ShardWriter(scratch, each.name.lower(), counts[each]["trajectories"], counts[each]["points"])
+        for each in STORED_PARTS
+    }
+    for path, table in zip(staged.paths, staged.tables(*SCHEMA.names), strict=True):
+        parts = part[table["id"].to_numpy()]
+        users += pc.unique(table["user"].filter(parts != Part.UNSERVED)).to_pylist()
+        for each, writer in writers.items():
+            writer.write(table.filter(parts == each).combine_chunks())
+        path.unlink()
+    for writer in writers.values():
+        writer.finish()
     described = {each.name.lower(): {**counts[each], "shards": len(writers[each].paths)} for each in STORED_PARTS}
     return users, described, counts[Part.UNSERVED]["points"]
 

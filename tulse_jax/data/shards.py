@@ -40,27 +40,32 @@ def host_rows(rows: int, host: Host) -> slice:
 
 
 class ShardWriter:
-    """Deals trajectories round the shards of one part, so that each shard is a fair sample of it."""
+    """Deals trajectories round the shards of one part, so that each shard is a fair sample of it.
+
+    Rows wait in plain Arrow files. Open Parquet writers would hold a footer for every small piece.
+    """
 
     def __init__(self, scratch: Path, part: str, trajectories: int, points: int) -> None:
         count = max(math.ceil(points / SHARD_POINTS), math.ceil(trajectories / SHARD_TRAJECTORIES))
         self.paths = [scratch / shard_name(part, number) for number in range(min(count, trajectories))]
         self._written = 0
-        self._writers = [
-            pq.ParquetWriter(path, SCHEMA, use_dictionary=["user"], write_statistics=False, write_page_checksum=True)
-            for path in self.paths
-        ]
 
     def write(self, table: pa.Table) -> None:
-        shards = len(self._writers)
-        for row in range(min(shards, len(table))):
-            rows = table.take(np.arange(row, len(table), shards))
-            self._writers[(self._written + row) % shards].write_table(rows, ROW_GROUP_TRAJECTORIES)
-        self._written += len(table)
+        shards = len(self.paths)
+        for batch in table.to_batches():
+            for row in range(min(shards, len(batch))):
+                with self.paths[(self._written + row) % shards].with_suffix(".rows").open("ab") as file:
+                    file.write(batch.take(np.arange(row, len(batch), shards)).serialize())
+            self._written += len(batch)
 
-    def close(self) -> None:
-        for writer in self._writers:
-            writer.close()
+    def finish(self) -> None:
+        for path in self.paths:
+            waiting = path.with_suffix(".rows")
+            messages = pa.ipc.MessageReader.open_stream(waiting.read_bytes())
+            table = pa.Table.from_batches(pa.ipc.read_record_batch(message, SCHEMA) for message in messages)
+            options = {"use_dictionary": ["user"], "write_statistics": False, "write_page_checksum": True}
+            pq.write_table(table.combine_chunks(), path, ROW_GROUP_TRAJECTORIES, **options)
+            waiting.unlink()
 
 
 class Dataset:

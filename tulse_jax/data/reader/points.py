@@ -35,7 +35,7 @@ FROM judged GROUP BY fault ORDER BY fault
 """
 
 # Shares of the memory limit.
-_DATABASE_SHARE = 0.3
+_DATABASE_SHARE = 0.27
 _PARTITION_POINTS_PER_MB = 250
 _USER_POINTS_PER_MB = 2500
 

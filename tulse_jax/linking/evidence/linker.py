@@ -62,8 +62,8 @@ class EvidenceLinker(Linker):
         gallery, seconds = self._index[0], queries.start_us // clock.SECOND_US
         return np.select([gallery.covers(seconds), seconds > gallery.end_seconds], [View.DATED, View.LATER], View.BLIND)
 
-    def _filler(self, queries: Trajectories) -> Callable[[np.ndarray], Batch]:
-        (gallery, retriever), marks, views = self._index, marks_of(queries, self._timezone), self.views(queries)
+    def _filler(self, queries: Trajectories, views: np.ndarray) -> Callable[[np.ndarray], Batch]:
+        (gallery, retriever), marks = self._index, marks_of(queries, self._timezone)
         return lambda slots: packs.fill(gallery, retriever, marks, queries.offsets, views, slots, self._candidates)
 
     def _weigh(self, batch: Batch, params: Params) -> tuple[np.ndarray, np.ndarray]:
@@ -85,10 +85,18 @@ class EvidenceLinker(Linker):
             int(np.count_nonzero(gallery.points)) <= self._candidates,
         )
 
-    def score(self, queries: Trajectories) -> Scores:
-        params, layout, fill = (weights.unflatten(self.arrays), packs.layout(queries.lengths), self._filler(queries))
+    def _ask(self, queries: Trajectories, views: np.ndarray) -> Opinion:
+        params, layout = weights.unflatten(self.arrays), packs.layout(queries.lengths)
+        fill = self._filler(queries, views)
         with ThreadPoolExecutor(packs.THREADS) as pool:
-            opinion = self._opinion(layout, pool.map(lambda slots: self._weigh(fill(slots), params), layout))
+            return self._opinion(layout, pool.map(lambda slots: self._weigh(fill(slots), params), layout))
+
+    def score(self, queries: Trajectories) -> Scores:
+        opinion = self._ask(queries, views := self.views(queries))
+        if self._split != "temporal" and (later := views == View.LATER).any():
+            # Training saw few futures and overrates recency, so the view without dates gets half the say.
+            undated = self._ask(queries.take(later), np.full(later.sum(), View.BLIND))
+            opinion.logits[later] = (opinion.logits[later] + undated.logits) / 2
         log_probability = opinion.log_probability(self.arrays["calibration"])[:, :-1]
         return Scores(opinion.users, log_probability, special.softmax(opinion.logits, 1)[:, ABSENT])
 
@@ -125,7 +133,7 @@ class EvidenceLinker(Linker):
         del known, labelled
         watched, importance = self._watched(validation)
         layout = packs.layout(watched.lengths)
-        filled = list(map(self._filler(watched), layout)) if layout else []
+        filled = list(map(self._filler(watched, self.views(watched)), layout)) if layout else []
 
         def opinion(params: Params) -> Opinion:
             return self._opinion(layout, (self._weigh(batch, params) for batch in filled))
