@@ -27,8 +27,9 @@ _NAMES = {
     ),
     "trajectory": ("(trajectory|traj|track|trip|ride)(id|number)?|tid|triplegid",),
     "time": (
-        "(utc|gmt|gps|local|checkin|base)?(time|timestamp|datetime)(utc|gmt|ms|s|us)?|utc|ts|trackedat"
+        "(utc|gmt|local|checkin|base)?(time|timestamp|datetime)(utc|gmt|ms|s|us)?|utc|ts|trackedat"
         "|epoch|unixtime|createdat|recordedat|timeofday",
+        "gps(date)?time",
         _trip_time(_START),
     ),
     "date": ("(utc|gmt|local)?date(utc|gmt)?",),
