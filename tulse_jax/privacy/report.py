@@ -48,7 +48,7 @@ def render(results: dict[str, Any]) -> str:
     figures = {}
     if same := results["same_period"]:
         curves = {"same period": same["hpl"]}
-        figures["hpl"] = hpl_figure(curves, same["hpl_equal_risk"], "Risk is not shared equally")
+        figures["hpl"] = hpl_figure(curves, same["hpl_equal_risk"], "How the risk is shared")
     if rows := results["protections"]:
         figures["pooled"] = _trade_off(rows, "pooled", "People, from all their trips")
         figures["single"] = _trade_off(rows, "single", "Single trips")

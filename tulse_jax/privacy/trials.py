@@ -19,7 +19,8 @@ PROTECTIONS = {
     "No protection": Protection("none"),
     **{f"Cells of {m:,} m": Protection("cells", meters=m) for m in (500, 2000, 10_000)},
     **{
-        f"Times to the {name}": Protection("times", hours=h) for name, h in (("hour", 1), ("day", 24), ("30 days", 720))
+        f"Times to {name}": Protection("times", hours=h)
+        for name, h in (("the hour", 1), ("the day", 24), ("30 days", 720))
     },
     **{f"Noise of {m:,} m": Protection("noise", meters=m) for m in (200, 500, 2000)},
     **{f"Places with {n}+ visitors only": Protection("rare_places", meters=200, min_users=n) for n in (3, 10)},

@@ -18,7 +18,8 @@ def visit_map_change(real: Trajectories, released: Trajectories) -> float:
     stride = 1 + len(real.cell) // SAMPLED_POINTS
     maps = [grid.cell_index(each.latitude[::stride], each.longitude[::stride], MAP_METERS) for each in (real, released)]
     weights = np.repeat([1 / len(maps[0]), -1 / len(maps[1])], list(map(len, maps)))
-    return float(np.abs(np.bincount(np.unique(np.concatenate(maps), return_inverse=True)[1], weights)).sum() / 2)
+    cell = np.unique(np.concatenate(maps), return_inverse=True)[1]
+    return round(float(np.abs(np.bincount(cell, weights)).sum() / 2), 9)
 
 
 def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
