@@ -7,6 +7,12 @@ import tempfile
 import time
 
 
+class Failed(Exception):
+    def __init__(self, output: str, status: int, seconds: float) -> None:
+        super().__init__(output)
+        self.status, self.seconds = status, seconds
+
+
 def measure(module: str, *arguments: object, **flags: object) -> tuple[float, float]:
     """Seconds, start-up included, and peak resident megabytes."""
     words = [*map(str, arguments), *(f"--{name}={value}" for name, value in flags.items())]
@@ -14,7 +20,9 @@ def measure(module: str, *arguments: object, **flags: object) -> tuple[float, fl
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen([sys.executable, "-m", module, *words], stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
         if status:
             output.seek(0)
-            raise SystemExit(f"{module} {' '.join(words)} failed:\n{output.read()[-2000:]}")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+            said = f"{module} {' '.join(words)} failed:\n{output.read()[-2000:]}"
+            raise Failed(said, os.waitstatus_to_exitcode(status), seconds)
+    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

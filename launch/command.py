@@ -79,7 +79,7 @@ def parse(
     try:
         stray = parser(["", *(argument for argument, _ in expanded)])[1:]
     except flags.Error as error:
-        raise InputError(f"{str(error).rstrip('.')}. See --help.") from error
+        raise InputError(f"{str(error).rstrip('.? ')}. See --help.") from error
     if stray:
         raise InputError(f"Stray argument {stray[0]!r}: flags are written --name=value.")
     values = {name: parser[name].value for name in own if parser[name].present}

@@ -64,3 +64,14 @@ def test_pooling_multiplies_evidence_and_shares_out_what_is_unlisted():
     pooled = scores.pooled(np.array([0, 0, 1]), known_users=4)
     assert pooled.users.tolist() == [[0, 1, 2], [3, -1, -1]]
     np.testing.assert_allclose(np.exp(pooled.log_probability), [[0.25, 0.45, 0.25], [0.7, 0, 0]], atol=0.006)
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 12))
+def test_the_top_users_are_those_of_a_plain_sort(seed, k):
+    random, names = np.random.default_rng(seed), pa.array(list("abcdefghi"))
+    users = np.stack([random.permutation(np.append(np.arange(9), [-1, -1]))[:8] for _ in range(5)])
+    log_probability, last = -random.integers(3, size=users.shape).astype(float), random.integers(9, size=5)
+    ranked = ranking.top(Scores(users, log_probability), k, names, last)[0].to_pylist()
+    for found, row, scores, loser in zip(ranked, users, log_probability, last, strict=True):
+        plain = sorted((-score, user == loser, user) for user, score in zip(row, scores, strict=True) if user >= 0)
+        assert found == [names[user].as_py() for *_, user in plain[:k]]

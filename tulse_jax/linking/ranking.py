@@ -16,14 +16,12 @@ def true_rank(scores: Scores, true: np.ndarray) -> np.ndarray:
 
 def top(scores: Scores, k: int, users: pa.Array, last: np.ndarray | None = None) -> tuple[pa.Array, pa.Array]:
     """Lists of the best users and of their probabilities. Ties go by name, but `last` loses them all."""
-    keys = [scores.users, np.where(scores.users >= 0, -scores.log_probability, np.inf)]
-    if last is not None:
-        keys.insert(1, scores.users == last[:, None])
-    wide = np.broadcast_to(np.arange(scores.users.shape[1]), scores.users.shape)
-    if scores.users.shape[1] > 8 * k:  # Sort only those that reach the k-th score.
-        reach = keys[-1] <= np.partition(keys[-1], k - 1, axis=1)[:, k - 1 : k]
-        wide = np.argsort(~reach, axis=1, kind="stable")[:, : max(k, reach.sum(1).max(initial=0))]
-    order = np.take_along_axis(wide, np.lexsort([np.take_along_axis(key, wide, 1) for key in keys])[:, :k], 1)
+    falling, k = np.where(scores.users >= 0, -scores.log_probability, np.inf), min(k, scores.users.shape[1])
+    tiebreak = scores.users if last is None else np.where(scores.users == last[:, None], len(users), scores.users)
+    # Only k are sorted: those above the k-th score, and the first of those that equal it.
+    kth = np.partition(falling, k - 1)[:, k - 1 : k]
+    chosen = np.argpartition(np.select([falling < kth, falling == kth], [-2, tiebreak], len(users) + 1), k - 1)[:, :k]
+    order = np.take_along_axis(chosen, np.lexsort([np.take_along_axis(a, chosen, 1) for a in (tiebreak, falling)]), 1)
     best, log_probability = (np.take_along_axis(each, order, 1) for each in (scores.users, scores.log_probability))
     listed = best >= 0
     offsets = pa.array(ragged.offsets_of(listed.sum(1)), pa.int32())

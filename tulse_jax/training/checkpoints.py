@@ -1,6 +1,10 @@
 """Orbax checkpoints: whole copies of the state, which restore on any number of devices or hosts."""
 
+import contextlib
 import dataclasses
+import errno
+import shutil
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,6 +17,7 @@ from tulse_jax.errors import InputError
 from tulse_jax.training.progress import Progress
 
 FORMAT_VERSION = 1
+SPARE_BYTES = 2**20
 
 
 class Checkpoints:
@@ -33,7 +38,23 @@ class Checkpoints:
         described = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
         leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
         items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), progress=ocp.args.JsonSave(described))
-        self._manager.save(progress.saves, args=items, force=True)
+        with self._failure_named():
+            self._manager.wait_until_finished()
+            self._require_room(sum(leaf.nbytes for leaf in leaves))
+            self._manager.save(progress.saves, args=items, force=True)
+
+    def _require_room(self, size_bytes: int) -> None:
+        """Orbax meets a full disk in background threads, each of which prints a traceback."""
+        folder = self._manager.directory
+        if not storage.is_remote(folder) and shutil.disk_usage(folder).free < size_bytes + SPARE_BYTES:
+            raise OSError(errno.ENOSPC, f"No space left for a checkpoint of {size_bytes / 1e6:.1f} MB in {folder}")
+
+    @contextlib.contextmanager
+    def _failure_named(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:  # TensorStore's error for any failed write.
+            raise OSError(f"Cannot write in {self._manager.directory}: {str(error).rpartition(': ')[2]}") from error
 
     def restore(self, like: Any) -> tuple[Any, Progress] | None:
         if (latest := self._manager.latest_step()) is None:
@@ -47,4 +68,5 @@ class Checkpoints:
             return jax.tree.unflatten(jax.tree.structure(like), restored.arrays), Progress(**restored.progress)
 
     def close(self) -> None:
-        self._manager.close()
+        with self._failure_named():
+            self._manager.close()

@@ -20,6 +20,11 @@ OVERHEARD_SHARE = 0.7
 HORIZON_PER_USER = 12
 MOST_REPEATS = 4
 """Asked about more often, the trajectories of a small data set are learned by heart."""
+INDEXED_POINTS = 8_000_000
+"""The galleries of all episodes should hold about this many together."""
+
+Masks = tuple[np.ndarray, np.ndarray]
+"""The trajectories that stay in the gallery, and those that are asked about."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,38 +37,37 @@ class Episode:
     view: View
 
 
-def _interleaved(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _interleaved(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
     """A few trajectories of each user, so that users weigh about the same."""
-    quota = np.minimum(HIDDEN_PER_USER, np.bincount(known.user) / 6)[known.user]
+    quota = np.minimum(HIDDEN_PER_USER * reach, np.bincount(known.user) / 6)[known.user]
     hidden = ragged.rank_within(known.user, random.random(len(known))) + random.random(len(known)) < quota
     return ~hidden, hidden
 
 
-def _at_random(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _at_random(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
     hidden = random.random(len(known)) < 1 / 7
     return ~hidden, hidden
 
 
-def _each_users_future(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _each_users_future(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
     counts = np.bincount(known.user)
     cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[known.user]
     number = ragged.rank_within(known.user, known.start_us)
-    return number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER)
+    return number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER * reach)
 
 
-def _everyones_future(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _everyones_future(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
     share = random.uniform(0.4, 0.95)
     now, horizon = np.quantile(known.start_us, [share, min(1, 1.3 * share)])
     later = (known.start_us > now) & (known.start_us <= horizon)
-    return known.start_us <= now, later & (
-        random.random(len(known)) * later.sum() < HIDDEN_PER_USER * (known.user.max() + 1)
-    )
+    quota = HIDDEN_PER_USER * reach * (known.user.max() + 1)
+    return known.start_us <= now, later & (random.random(len(known)) * later.sum() < quota)
 
 
-def _overheard(known: Trajectories, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _overheard(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
     """Some queries stay in the gallery. Otherwise the network learns that whoever is known to be there just
     then cannot be the owner, which is true of a split, and false of an attacker with a second source."""
-    stays, hidden = _interleaved(known, random)
+    stays, hidden = _interleaved(known, reach, random)
     return stays | (random.random(len(known)) < OVERHEARD_SHARE), hidden
 
 
@@ -110,13 +114,15 @@ def episodes(
     kinds, asked = _kinds(split, dates), 0
     sizes, users = np.minimum(known.lengths, PACK_POINTS), known.user.max() + 1
     points = min(points, MOST_REPEATS * sizes.sum())
+    # Each episode builds a gallery, so where a few users have very many trajectories, each one hides more of them.
+    reach = max(1, points / (HIDDEN_PER_USER * users * sizes.mean()) * len(known.cell) / INDEXED_POINTS)
     # A large gallery is slow to build and has queries to spare, so one of each kind then does for all.
     if large := len(known.cell) > 20 * points:
         shares = {kind: kinds.count(kind) / len(kinds) for kind in kinds}
         kinds = list(shares)
     for number in range(len(kinds) if large else 100):
         kind = hide, view = kinds[number % len(kinds)]
-        stays, hidden = hide(known, random)
+        stays, hidden = hide(known, reach, random)
         stays &= (random.random(users) > WITHHELD_SHARE)[known.user]
         queries = random.permutation(np.flatnonzero(hidden))
         queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
