@@ -37,7 +37,8 @@ def jobs(data: Path, work: Path) -> dict[str, dict]:
         "compare": split | {"workdir": work / "compared", "models": "naive_bayes,svm"},
         "protect noise": output | {"mechanism": "noise"},
         "protect dummies": output | {"mechanism": "dummies"},
-        "audit": {"input": data, "workdir": work / "audit", "folds": 2},
+        "audit attacks": {"input": data, "workdir": work / "attacked", "folds": 2, "protections": False},
+        "audit whole": {"input": data, "workdir": work / "audited", "folds": 2},
     } | (detecting if data.stem == "tracks" else {})
 
 
