@@ -24,11 +24,11 @@ class Cases(Settings):
 def jobs(data: Path, work: Path) -> dict[str, dict]:
     """By name, whose first word is the command. Later jobs use what earlier ones trained."""
     split, output = {"input": data, "test_per_user": 2}, {"input": data, "output": work / "output.parquet"}
-    detecting = {
+    detecting: dict[str, dict] = {
         "train detector": {"input": data, "workdir": work / "detector", "model": "dummy_detector", "epochs": 1},
         "detect": output | {"workdir": work / "detector"},
     }
-    return {
+    common: dict[str, dict] = {
         "prepare": split | {"workdir": work / "prepared"},
         "export": {"workdir": work / "prepared", "output": output["output"]},
         "train evidence": split | {"workdir": work / "evidence", "model": "evidence"},
@@ -39,7 +39,8 @@ def jobs(data: Path, work: Path) -> dict[str, dict]:
         "protect dummies": output | {"mechanism": "dummies"},
         "audit attacks": {"input": data, "workdir": work / "attacked", "folds": 2, "protections": False},
         "audit whole": {"input": data, "workdir": work / "audited", "folds": 2},
-    } | (detecting if data.stem == "tracks" else {})
+    }
+    return common | (detecting if data.stem == "tracks" else {})
 
 
 def timed(interface: str, name: str, flags: dict) -> str:
