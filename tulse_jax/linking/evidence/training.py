@@ -48,19 +48,20 @@ def rehearse(known: Known, episode: Episode) -> list[Batch]:
     return batches
 
 
-def examples_of(known: Known, split: str, dates: bool, seed: int, points: int) -> Batch:
+def examples_of(known: Known, split: str, dates: bool, seed: int, points: int) -> list[Batch]:
+    """One pack each. They stay where they were made, as joining them would double the largest use of memory."""
     planned = episodes(known.trajectories, split, dates, points, np.random.default_rng(seed))
     with ThreadPoolExecutor(packs.THREADS if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else 1) as pool:
         batches = [batch for some in pool.map(lambda episode: rehearse(known, episode), planned) for batch in some]
     if not batches:
         raise InputError("The evidence linker needs users with two or more training trajectories.")
-    return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
+    return [dict(zip(batch, pack, strict=True)) for batch in batches for pack in zip(*batch.values(), strict=True)]
 
 
-def scaling_of(examples: Batch) -> np.ndarray:
+def scaling_of(examples: list[Batch]) -> np.ndarray:
     """The mean of each statistic, and one over its deviation. One that never varied must not count later."""
-    sample = slice(None, None, max(1, len(examples["slot"]) // 200))
-    values = examples["statistics"][sample][examples["slot"][sample] >= 0].astype(np.float32)
+    sample = examples[:: max(1, len(examples) // 200)]
+    values = np.concatenate([pack["statistics"][pack["slot"] >= 0] for pack in sample], dtype=np.float32)
     deviation = values.std((0, 1), np.float64)
     return np.stack([values.mean((0, 1), np.float64), (deviation > 1e-4) / np.maximum(deviation, 0.05)]).astype(
         np.float32
@@ -68,23 +69,30 @@ def scaling_of(examples: Batch) -> np.ndarray:
 
 
 def task_of(
-    examples: Batch, scaling: np.ndarray, settings: TrainSettings, evaluate: Callable[[Params], float | None]
+    examples: list[Batch], scaling: np.ndarray, settings: TrainSettings, evaluate: Callable[[Params], float | None]
 ) -> Task:
-    count, host, network = len(examples["label"]), hosts.this_host(), EvidenceNetwork()
-    per_pack = float(examples["weight"].sum() / count)
+    count, host, network = len(examples), hosts.this_host(), EvidenceNetwork()
+    per_pack = float(sum(pack["weight"].sum() for pack in examples) / count)
     size = max(1, round((settings.batch_size or min(BATCH_TRAJECTORIES, MOST_BATCH_PACKS * per_pack)) / per_pack))
     steps = -(-count // size)
+
+    def stacked(rows: np.ndarray) -> Batch:
+        """A host's share of the last batch may be empty."""
+        return {
+            name: np.array([examples[row][name] for row in rows], first.dtype).reshape(-1, *first.shape)
+            for name, first in examples[0].items()
+        }
 
     def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
         order = np.random.default_rng([settings.seed, epoch]).permutation(count)
         for rows in np.split(order, np.arange(size, count, size)):
-            yield 0, {name: array[rows[host_rows(len(rows), host)]] for name, array in examples.items()}
+            yield 0, stacked(rows[host_rows(len(rows), host)])
 
     def loss(params: Params, scaling: jax.Array, batch: Batch) -> jax.Array:
         losses = optax.softmax_cross_entropy_with_integer_labels(network.apply(params, scaling, batch), batch["label"])
         return (losses * batch["weight"]).sum() / (size * per_pack)
 
-    shape = {name: np.resize(array[:1], (-(-size // host[1]), *array.shape[1:])) for name, array in examples.items()}
+    shape = stacked(np.zeros(-(-size // host[1]), int))
     rate = LEARNING_RATE if settings.learning_rate is None else settings.learning_rate
     # The schedule does not follow --epochs, so that a longer run passes through a shorter one.
     schedule = optax.warmup_cosine_decay_schedule(0, rate, min(30, steps), EPOCHS * steps, rate / 50)
