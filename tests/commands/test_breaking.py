@@ -1,6 +1,7 @@
 """A full disk, a kill, damage and a newer format: each is named, and nothing finished is lost."""
 
 import json
+import re
 import resource
 import shutil
 import time
@@ -37,7 +38,8 @@ def test_a_full_disk_stops_training_and_spares_the_finished_model(saved, monkeyp
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Only Linux can limit another process.")
-def test_a_write_that_fails_is_named_and_spares_what_was_there(saved, city_file, tmp_path):
+def test_a_write_that_fails_is_named_and_spares_what_was_there(saved, city_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut cached modules short.
     (output := tmp_path / "links.csv").write_text("earlier")
     before = weights_in(saved)
     for module, arguments in {
@@ -46,8 +48,7 @@ def test_a_write_that_fails_is_named_and_spares_what_was_there(saved, city_file,
     }.items():
         process = start(module, *arguments)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
-        said = finish(process, status=2)
-        assert any(line.startswith("error: ") and "File too large" in line for line in said.splitlines())
+        assert re.search(r"error: .*File too large.*Finished work is kept", finish(process, status=2))
     assert output.read_text() == "earlier" and np.array_equal(weights_in(saved), before)
 
 
