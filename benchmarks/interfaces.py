@@ -33,7 +33,7 @@ def jobs(data: Path, work: Path) -> dict[str, dict]:
         "export": {"workdir": work / "prepared", "output": output["output"]},
         "train evidence": split | {"workdir": work / "evidence", "model": "evidence"},
         "link": output | {"workdir": work / "evidence"},
-        "train TULSE": split | {"workdir": work / "tulse", "epochs": 1},
+        "train TULSE": split | {"workdir": work / "tulse", "model": "tulse", "epochs": 1},
         "compare": split | {"workdir": work / "compared", "models": "naive_bayes,svm"},
         "protect noise": output | {"mechanism": "noise"},
         "protect dummies": output | {"mechanism": "dummies"},
