@@ -51,8 +51,10 @@ def rehearse(known: Known, episode: Episode) -> list[Batch]:
 def examples_of(known: Known, split: str, dates: bool, seed: int, points: int) -> list[Batch]:
     """One pack each. They stay where they were made, as joining them would double the largest use of memory."""
     planned = episodes(known.trajectories, split, dates, points, np.random.default_rng(seed))
-    with ThreadPoolExecutor(packs.THREADS if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else 1) as pool:
-        batches = [batch for some in pool.map(lambda episode: rehearse(known, episode), planned) for batch in some]
+    with ThreadPoolExecutor(packs.THREADS) as pool:
+        # Large galleries are built on this thread: what another one frees, the allocator keeps for that one.
+        each = pool.map if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else map
+        batches = [batch for some in each(lambda episode: rehearse(known, episode), planned) for batch in some]
     if not batches:
         raise InputError("The evidence linker needs users with two or more training trajectories.")
     return [dict(zip(batch, pack, strict=True)) for batch in batches for pack in zip(*batch.values(), strict=True)]
