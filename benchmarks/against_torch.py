@@ -5,19 +5,25 @@ import importlib
 import multiprocessing
 import os
 import resource
+import shutil
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.measure import measure
 from launch import command
+from tulse_jax.errors import InputError
 from tulse_jax.settings import Settings, setting
 
 AGREEMENT = 2e-3
+PRECISIONS = ("float32", "bfloat16")
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
+"""For the twins: glibc keeps freed memory, as our side arranges for itself."""
 SIMULATED: dict[str, dict] = {
     "checkins": {"users": 150, "points_per_user": 380},
     "gps": {"users": 20, "points_per_user": 8000, "sampling": "gps", "cell_meters": 150, "test_per_user": 4},
@@ -27,13 +33,16 @@ SIMULATED: dict[str, dict] = {
 
 @dataclasses.dataclass(frozen=True)
 class Bench(Settings):
-    cases: str = setting("checkins,gps,dummies", "What to time, with commas between.")
+    cases: str = setting("checkins,gps,dummies", "The simulated cases to time, with commas between.")
+    gowalla: str | None = setting(None, "Real Gowalla check-ins, to time as well with their preset.")
+    geolife: str | None = setting(None, "The GeoLife folder, to time as well with its preset: the long case.")
     checkins: str | None = setting(None, "A prepared work folder to use in place of simulated check-ins.")
     gps: str | None = setting(None, "The same for long GPS trajectories.")
     dummies: str | None = setting(None, "The same for the dummy CNN, prepared with --model=dummy_cnn.")
     repeats: int = setting(3, "Timed epochs of each side. The plain twin gets one.", least=1)
-    precision: str = setting("float32", "On both sides.", choices=("float32", "bfloat16"))
-    plain: bool = setting(True, "Also time the plain twin, which is slow.")
+    precision: str = setting("both", "The same on both sides.", choices=("both", *PRECISIONS))
+    plain: bool = setting(True, "Also time the plain twin in float32, which is slow.")
+    command_epochs: int = setting(3, "Epochs of the whole command that is timed; 0 to leave it out.", least=0)
 
 
 _side: Any = None
@@ -81,25 +90,35 @@ def arithmetic(path: str) -> tuple[float, float]:
     inputs = 2 * size["encoder/forward_input"] * lengths.sum()
     recurrent = 2 * size["encoder/forward_kernel"] * (lengths - 1).sum()
     attention = size["pooling/scales"] * (lengths[lengths > 1] ** 2).sum()
-    head = (size["classifier/hidden/kernel"] + size["classifier/logits/kernel"]) * len(lengths)
+    head = (size["classifier/hidden/weight"] + size["classifier/logits/kernel"]) * len(lengths)
     return 4 * (inputs + attention) + 6 * (recurrent + head), 2 * (inputs + recurrent + attention + head)
 
 
-def compare(model: str, workdir: str, scratch: str, bench: Bench) -> None:
-    construction = ("benchmarks.jax_side:JaxSide", model, workdir, bench.precision, f"{scratch}/cache")
+def tunings(model: str, precision: str, on_cpu: bool, plain: bool) -> dict[str, dict]:
+    """The twins by name. What pays on the device is tried with and without `torch.compile`."""
+    found: dict[str, dict] = {"PyTorch tuned, eager": {}}
+    if not on_cpu:
+        found["PyTorch tuned, CUDA graphs"] = {"graphs": True}
+    elif model == "tulse" and precision == "float32":
+        found["PyTorch tuned, oneDNN"] = {"onednn": True}
+    name, best = list(found.items())[-1]
+    found[name.removesuffix(", eager") + ", compiled"] = best | {"compiled": True}
+    if plain and precision == "float32":
+        found["PyTorch plain"] = {"plain": True}
+    return found
+
+
+def compare(model: str, workdir: str, scratch: str, precision: str, bench: Bench) -> None:
+    construction = ("benchmarks.jax_side:JaxSide", model, workdir, precision, f"{scratch}/cache")
     cold = Side("cold", *construction)
     cold.call("export", shared := f"{scratch}/shared.npz")
     cold.pool.shutdown()
     ours = Side("tulse-jax", *construction)
-    on_cpu = ours.about["device"] == "cpu"
-    tunings: dict[str, dict] = {"PyTorch tuned, eager": {}}
-    fast = {"onednn": True} if on_cpu and model == "tulse" and bench.precision == "float32" else {}
-    tunings |= {"PyTorch tuned, oneDNN": fast} if fast else {}
-    tunings["PyTorch tuned, compiled" + ", oneDNN" * bool(fast)] = fast | {"compiled": True}
-    tunings |= {"PyTorch plain": {"plain": True}} if bench.plain else {}
-    twins = [
-        Side(name, "benchmarks.torch_side:TorchSide", model, shared, bench.precision, t) for name, t in tunings.items()
-    ]
+    with mock.patch.dict(os.environ, TUNED_ALLOCATOR):
+        twins = [
+            Side(name, "benchmarks.torch_side:TorchSide", model, shared, precision, tuning)
+            for name, tuning in tunings(model, precision, ours.about["device"] == "cpu", bench.plain).items()
+        ]
     disagreement = max(twin.about["disagreement"] for twin in twins)
     if not disagreement < AGREEMENT:
         raise SystemExit(f"The twins differ from our logits or gradients by {disagreement:.1e}.")
@@ -114,7 +133,7 @@ def compare(model: str, workdir: str, scratch: str, bench: Bench) -> None:
     adam = twins[0].call("adam_seconds") * int(np.load(shared)["steps"])
     print(
         f"JAX {ours.about['version']} and PyTorch {twins[0].about['version']}, "
-        f"{bench.precision}, on {ours.about['device']} with {os.cpu_count()} cores."
+        f"{precision}, on {ours.about['device']} with {os.cpu_count()} cores."
     )
     print(
         f"Logits and gradients agree to {disagreement:.0e}. "
@@ -130,27 +149,49 @@ def compare(model: str, workdir: str, scratch: str, bench: Bench) -> None:
     print(f"Against the best twin: training {ratios[0]:.2f}x, inference {ratios[1]:.2f}x.")
     print(
         f"Compiling: {cold.about['compile_seconds']:.1f} s cold and {ours.about['compile_seconds']:.1f} s from the "
-        f"cache; inference {inference_compile_seconds - ours.median('infer'):.1f} s cold.",
+        f"cache; inference {inference_compile_seconds - ours.median('infer'):.1f} s cold.\n",
         flush=True,
     )
 
 
+def time_whole_command(flags: dict, shards: str | None, scratch: str, epochs: int) -> None:
+    """From the start of `launch.train` to its metrics, with no compiled programs and then with them."""
+    took = []
+    for attempt in ("cold", "cached"):
+        if shards:
+            shutil.copytree(shards, f"{scratch}/{attempt}/data")
+        with mock.patch.dict(os.environ, XDG_CACHE_HOME=f"{scratch}/command-cache"):
+            seconds, peak_mb = measure("launch.train", **flags, epochs=epochs, workdir=f"{scratch}/{attempt}")
+        took.append(f"{seconds:.1f} s and {peak_mb:.0f} MB {attempt}")
+    print(f"The whole command, {epochs} epochs at its default precision: {', '.join(took)}.", flush=True)
+
+
+def time_case(case: str, flags: dict, prepared: str | None, bench: Bench) -> None:
+    model = flags.get("model", "tulse")
+    print(f"\n## {case}: {prepared or flags.get('input', 'simulated')}\n", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        workdir = prepared or f"{scratch}/work"
+        if not prepared:
+            measure("launch.prepare", workdir=workdir, **flags)
+        for precision in PRECISIONS if bench.precision == "both" else [bench.precision]:
+            compare(model, workdir, scratch, precision, bench)
+        if bench.command_epochs and prepared:
+            time_whole_command({"model": model}, f"{prepared}/data", scratch, bench.command_epochs)
+        elif bench.command_epochs:
+            time_whole_command(flags, None, scratch, bench.command_epochs)
+
+
 def job(values: command.Values) -> None:
     bench = Bench(**values)
-    # Neither side may take the whole GPU, and glibc should keep freed memory, as a tuned allocator would.
-    os.environ |= {
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(2**33),
-    }
-    for case in bench.cases.split(","):
-        with tempfile.TemporaryDirectory() as scratch:
-            if (workdir := getattr(bench, case)) is None:
-                measure(
-                    "launch.prepare", dataset="simulated", workdir=(workdir := f"{scratch}/work"), **SIMULATED[case]
-                )
-            print(f"\n## {case}: {getattr(bench, case) or 'simulated'}\n", flush=True)
-            compare("dummy_cnn" if case == "dummies" else "tulse", workdir, scratch, bench)
+    simulated = [case for case in bench.cases.split(",") if case]
+    if not set(simulated) <= set(SIMULATED):
+        raise InputError(f"--cases takes {', '.join(SIMULATED)}. Real data comes by --gowalla and --geolife.")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Neither side may take the whole GPU.
+    for case, source in {"gowalla": bench.gowalla, "geolife": bench.geolife}.items():
+        if source:
+            time_case(case, {"flagfile": f"{case}.flags", "input": source}, None, bench)
+    for case in simulated:
+        time_case(case, {"dataset": "simulated", **SIMULATED[case]}, getattr(bench, case), bench)
 
 
 if __name__ == "__main__":

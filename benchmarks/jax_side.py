@@ -13,12 +13,16 @@ from tulse_jax.data.shards import Dataset
 from tulse_jax.dummies import cnn, tracks
 from tulse_jax.dummies.detector import moving_first
 from tulse_jax.dummies.settings import DetectorSettings
+from tulse_jax.layers.products import operand, product
 from tulse_jax.linking.papers import Tulse
 from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.training import hosts, loop, weights
+from tulse_jax.training.allocator import freed_memory_kept
+from tulse_jax.training.compiling import jit
+from tulse_jax.training.precision import in_precision
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.settings import TrainSettings
-from tulse_jax.training.step import State, Stepper, jit
+from tulse_jax.training.settings import MachineSettings, TrainSettings
+from tulse_jax.training.step import Stepper
 
 CHECKED_ROWS = 16
 
@@ -27,8 +31,7 @@ class JaxSide:
     def __init__(self, model: str, workdir: str, precision: str, cache: str) -> None:
         jax.config.update("jax_compilation_cache_dir", cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        if precision == "float32":
-            jax.config.update("jax_default_matmul_precision", "highest")  # No TF32, as in PyTorch.
+        hosts.start(MachineSettings())
         dataset, training = Dataset(storage.locate(workdir) / "data"), TrainSettings(precision=precision)
         self.model: Any
         self.queries: Any
@@ -46,10 +49,10 @@ class JaxSide:
             self.queries = self.model.inputs(*moving_first(real.windows())[:2])
 
         started = time.perf_counter()
-        self.params = jax.device_get(jit(lambda: self.task.init(jax.random.key(0, impl="rbg")))())
-        state = State(self.params, jax.device_get(jit(self.task.optimizer.init)(self.params)))
-        self.stepper = Stepper(self.task, state, hosts.compute_type(precision))
-        self.stepper.run(self.stepper.pack([])).block_until_ready()
+        state = jit(lambda: loop.initial_state(self.task, 0))()
+        self.params = jax.tree.map(np.array, state.params)
+        self.stepper = Stepper(self.task, state)
+        self.stepper.compile()
         self.compile_seconds = time.perf_counter() - started
         self.model.arrays |= weights.flatten(self.params)
 
@@ -65,8 +68,8 @@ class JaxSide:
         if isinstance(self.model, Tulse):
             queries = self.queries
             data = {"tokens": self.model.tokens(queries)[:, 0], "lengths": queries.lengths, "label": queries.user}
-            rows = np.argsort(queries.lengths)[np.linspace(0, 0.97 * len(queries), CHECKED_ROWS).astype(int)]
-            batch = self.model.training_batch(queries, data["tokens"][:, None], rows, queries.lengths[rows].max(), rows)
+            rows = np.argsort(queries.lengths)[np.linspace(0.97 * len(queries), 0, CHECKED_ROWS).astype(int)]
+            batch = self.model.training_batch(self.model.sequences(queries), rows, queries.lengths[rows].max(), rows)
             del batch["seed"]
             inputs: tuple = (self.task.constants, batch)
         else:
@@ -74,8 +77,8 @@ class JaxSide:
             rows = np.arange(CHECKED_ROWS)
             inputs = (batch := {name: array[rows] for name, array in data.items()},)
         batch["weight"] = np.full(len(rows), 1 / len(rows), np.float32)
-        gradients = jit(jax.grad(self.task.loss))(self.params, self.task.constants, batch)
-        logits = jit(self.model.network.apply)(self.params, *inputs)
+        gradients = jit(in_precision(jax.grad(self.task.loss), "float32"))(self.params, self.task.constants, batch)
+        logits = jit(in_precision(self.model.network.apply, "float32"))(self.params, *inputs)
         expected = {f"gradient/{name}": array for name, array in weights.flatten(gradients).items()}
         sizes = {
             "steps": self.task.steps_per_epoch,
@@ -84,8 +87,10 @@ class JaxSide:
         np.savez(Path(path), **self.model.arrays | data | expected | sizes | {"rows": rows, "logits": logits})
 
     def train(self) -> None:
-        for _ in loop.run_epoch(self.task, self.stepper, Progress()):
-            pass
+        with freed_memory_kept():
+            for _ in loop.run_steps(self.task, self.stepper, Progress()):
+                pass
+            self.stepper.take_loss()
 
     def infer(self) -> None:
         if isinstance(self.model, Tulse):
@@ -95,9 +100,10 @@ class JaxSide:
 
     def peak_flops(self) -> float:
         """Of a large product, the most that this device is seen to do."""
-        matrix, product, seconds = jax.numpy.ones((2048, 2048)), jax.jit(lambda a: a @ a), []
+        matrix = in_precision(operand, self.task.precision)(jax.numpy.ones((2048, 2048)))
+        multiply, seconds = jit(in_precision(product, self.task.precision)), []
         for _ in range(8):
             started = time.perf_counter()
-            product(matrix).block_until_ready()
+            multiply(matrix, matrix).block_until_ready()
             seconds.append(time.perf_counter() - started)
         return 2 * 2048**3 / min(seconds)

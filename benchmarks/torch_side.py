@@ -9,10 +9,11 @@ import torch
 from torch.nn import functional
 
 from benchmarks import twins
+from benchmarks.cuda_graphs import Recorded
 
 TULSE_DROPOUT = 0.6
 BATCH_SIZES = {"tulse": 64, "dummy_cnn": 256}
-INFERENCE_POINTS = (1024, 4096)
+INFERENCE_POINTS = (1024, 4096, 16384) if torch.cuda.is_available() else (1024, 4096)
 TRIAL_STEPS = 24
 
 
@@ -25,8 +26,11 @@ class TorchSide:
         self.twin = (twins.Tulse if self.is_tulse else twins.DummyCnn)(self.data, twins.Tuning(**tuning)).to(
             self.device
         )
-        self.precision = lambda: torch.autocast(self.device.type, torch.bfloat16, precision == "bfloat16")
-        self.optimizer = torch.optim.Adam(self.twin.parameters(), fused=not self.plain)
+        graphs = self.twin.tuning.graphs
+        self.precision = lambda: torch.autocast(self.device.type, torch.bfloat16, precision == "bfloat16", not graphs)
+        self.optimizer = torch.optim.Adam(self.twin.parameters(), fused=not self.plain, capturable=graphs)
+        self.step = Recorded(self._step) if graphs else self._step
+        self.logits = Recorded(self.twin) if graphs else self.twin
         self.disagreement = self._disagreement()
 
         random = np.random.default_rng(0)
@@ -40,10 +44,10 @@ class TorchSide:
         scored = order if self.is_tulse else np.resize(order, int(self.data["scored"]))
         self.inference = [self._batch(rows) for rows in training]
         started = time.perf_counter()
-        self._train(self.batches[: 2 if self.plain else TRIAL_STEPS])
+        self._train(self.batches if graphs else self.batches[: 2 if self.plain else TRIAL_STEPS])
         if not self.plain:
             choices = [[self._batch(rows) for rows in self._cut(scored, 1024, points)] for points in INFERENCE_POINTS]
-            self._infer(choices[0][::4])
+            self._infer([batch for choice in choices for batch in choice] if graphs else choices[0][::4])
             self.compile_seconds = time.perf_counter() - started
             self.inference = min(choices, key=lambda batches: self._seconds(self._infer, batches))
 
@@ -64,6 +68,8 @@ class TorchSide:
         def placed(array: np.ndarray) -> torch.Tensor:
             return torch.tensor(array, device=self.device)
 
+        if self.is_tulse:  # As cuDNN packs them.
+            rows = rows[np.argsort(-self.data["lengths"][rows], kind="stable")]
         label = placed(self.data["label"][rows].astype(np.int64))
         if not self.is_tulse:
             return (placed(self.data["ft"][rows]), placed(self.data["rt"][rows])), label[:, None].expand(-1, 2)
@@ -84,20 +90,23 @@ class TorchSide:
             for n, t in found.items()
         )
 
+    def _step(self, label: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        with self.precision():
+            loss = functional.cross_entropy(self.twin(*inputs, rate=TULSE_DROPOUT), label)
+        # A batch of single points leaves the recurrent weights out, and Adam then skips them: a gift to the twin.
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
     def _train(self, batches: Iterable) -> None:
-        for inputs, label in batches:
-            self.optimizer.zero_grad()
-            with self.precision():
-                loss = functional.cross_entropy(self.twin(*inputs, rate=TULSE_DROPOUT), label)
-            # A batch of single points leaves the recurrent weights out, and Adam then skips them: a gift to the twin.
-            loss.backward()
-            self.optimizer.step()
-        loss.item()
+        losses = [self.step(label, *inputs) for inputs, label in batches]
+        losses[-1].item()
 
     def _infer(self, batches: Iterable) -> None:
         self.twin.eval()
         with torch.inference_mode(), self.precision():
-            torch.cat([self.twin(*inputs).clone() for inputs, _ in batches]).cpu()
+            torch.cat([self.logits(*inputs) for inputs, _ in batches]).cpu()
         self.twin.train()
 
     @staticmethod

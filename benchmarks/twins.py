@@ -16,6 +16,8 @@ class Tuning:
     onednn: bool = False
     """Products through oneDNN. PyTorch's default, MKL, reaches less than half of the peak on AMD processors."""
     compiled: bool = False
+    graphs: bool = False
+    """Each whole step as a CUDA graph."""
 
 
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -37,11 +39,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 def _compiled(function: Callable, tuning: Tuning) -> Callable:
-    if not tuning.compiled:
-        return function
-    if torch.cuda.is_available():  # This mode records CUDA graphs.
-        return torch.compile(function, mode="reduce-overhead", dynamic=True)
-    return torch.compile(function, dynamic=True)
+    return torch.compile(function, dynamic=True) if tuning.compiled else function
 
 
 def _dropped(values: Tensor, rate: float) -> Tensor:
@@ -71,7 +69,8 @@ class Tulse(nn.Module):
         self.tuning, self.table = tuning, nn.Buffer(own["table"])
         self.lstm = nn.LSTM(self.table.shape[1], len(own["encoder/forward_kernel"]), bidirectional=True)
         self.scales = nn.Parameter(own["pooling/scales"])
-        self.hidden, self.logits = (nn.Linear(*own[f"classifier/{name}/kernel"].shape) for name in ("hidden", "logits"))
+        self.hidden = nn.Linear(*own["classifier/hidden/weight"].T.shape)
+        self.logits = nn.Linear(*own["classifier/logits/kernel"].shape)
         with torch.no_grad():
             for name, view in self.by_name(lambda weight: weight).items():
                 view.copy_(own[name])
@@ -93,16 +92,18 @@ class Tulse(nn.Module):
                 f"encoder/{direction}_input": torch.cat([inputs.T, bias[None]]),
                 f"encoder/{direction}_kernel": kernel.T,
             }
-        for name in ("hidden", "logits"):
-            layer = getattr(self, name)
-            found |= {f"classifier/{name}/kernel": part(layer.weight).T, f"classifier/{name}/bias": part(layer.bias)}
-        return found
+        return found | {
+            "classifier/hidden/weight": part(self.hidden.weight),
+            "classifier/hidden/bias": part(self.hidden.bias),
+            "classifier/logits/kernel": part(self.logits.weight).T,
+            "classifier/logits/bias": part(self.logits.bias),
+        }
 
     def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return (_OneDnnLinear.apply if self.tuning.onednn else functional.linear)(inputs, weight, bias)
 
     def _encode(self, tokens: Tensor, mask: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """`lengths` is on the CPU, so that no choice here waits for the device."""
+        """`lengths` falls, and is on the CPU, so that no choice here waits for the device."""
         points, steps = self.table[tokens.T], tokens.shape[1]
         if steps == 1 and not self.tuning.plain:
             halves = [self._first_step(self._linear(points[0], w[0], w[2] + w[3])) for w in self.lstm.all_weights]
@@ -110,7 +111,7 @@ class Tulse(nn.Module):
         if lengths.min() == steps and not self.tuning.plain:
             outputs, (final, _) = self.lstm(points)
         elif self.tuning.plain or tokens.is_cuda:
-            packed, (final, _) = self.lstm(nn.utils.rnn.pack_padded_sequence(points, lengths, enforce_sorted=False))
+            packed, (final, _) = self.lstm(nn.utils.rnn.pack_padded_sequence(points, lengths))
             outputs = nn.utils.rnn.pad_packed_sequence(packed, total_length=steps)[0]
         else:  # Packing would leave oneDNN's fused kernel, so each direction runs alone on padded input.
             row, start = torch.arange(len(tokens)), (torch.zeros(1, len(tokens), self.lstm.hidden_size),) * 2
@@ -156,11 +157,7 @@ class DummyCnn(nn.Module):
         self.weights = nn.ParameterDict(
             {name.removeprefix("params/"): torch.tensor(a) for name, a in arrays.items() if name.startswith("params/")}
         )
-        self._logits = (
-            torch.compile(self._both, mode="reduce-overhead" if torch.cuda.is_available() else None)
-            if tuning.compiled
-            else self._both
-        )
+        self._logits = torch.compile(self._both) if tuning.compiled else self._both
 
     def by_name(self, part: Callable[[Any], Tensor]) -> dict[str, Tensor]:
         return {name: part(weight) for name, weight in self.weights.items()}

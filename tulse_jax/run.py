@@ -14,8 +14,10 @@ from tulse_jax.settings import Settings, refuse_changed
 from tulse_jax.training import hosts
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
+from tulse_jax.training.weights import TRANSPOSED_IN_VERSION_1
 
 FORMAT_VERSION = 1
+ARRAYS_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Run:
         """Called by the leader alone. Until `finish`, the run counts as unfinished."""
         (self.folder / "metrics.json").unlink(missing_ok=True)
         with storage.write_whole(self.folder / "model.npz") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+            np.savez(file, allow_pickle=False, format_version=ARRAYS_VERSION, **arrays)
 
     def load_arrays(self) -> dict[str, np.ndarray]:
         path = self.folder / "model.npz"
@@ -101,7 +103,13 @@ class Run:
             raise InputError(f"Training in {self.folder} has not finished. Run its launch.train command again.")
         mend = "Delete metrics.json beside it, and run the launch.train command again."
         with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
-            return dict(stored)
+            arrays = dict(stored)
+        version = int(arrays.pop("format_version", 1))
+        storage.refuse_newer(path, version, ARRAYS_VERSION)
+        for then, now in TRANSPOSED_IN_VERSION_1.items():
+            if version == 1 and then in arrays:
+                arrays[now] = arrays.pop(then).T
+        return arrays
 
 
 def _identity(dataset: Dataset) -> dict[str, Any]:

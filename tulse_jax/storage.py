@@ -66,11 +66,15 @@ def read_versioned(path: epath.Path, format_version: int) -> dict[str, Any]:
     with damage_named(path):
         content = json.loads(path.read_bytes())
         found = content["format_version"]
+    refuse_newer(path, found, format_version)
+    return content
+
+
+def refuse_newer(path: epath.Path, found: int, format_version: int) -> None:
     if found > format_version:
         raise InputError(
             f"{path} has format version {found}, and this release reads up to {format_version}. Upgrade tulse-jax."
         )
-    return content
 
 
 @contextlib.contextmanager

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from tulse_jax.layers import pooling
+from tulse_jax.layers import pooling, products
 from tulse_jax.layers.classifier import Classifier, dropout
 from tulse_jax.layers.pooling import AttentionPooling
 from tulse_jax.layers.recurrent import Recurrent
-from tulse_jax.linking.network import SequenceClassifier
+from tulse_jax.layers.sequence_classifier import ProjectedTable, SequenceClassifier
+from tulse_jax.layers.transformer import Transformer
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(size=(20, 5)).astype(np.float32)
@@ -46,7 +47,7 @@ def the_papers_equations(params, points):
     ]
     semantic = np.concatenate([np.mean(contexts, 0), forward[-1], backward[-1]])
     hidden, last = weights["classifier"]["hidden"], weights["classifier"]["logits"]
-    return np.maximum(semantic @ hidden["kernel"] + hidden["bias"], 0) @ last["kernel"] + last["bias"]
+    return np.maximum(hidden["weight"] @ semantic + hidden["bias"], 0) @ last["kernel"] + last["bias"]
 
 
 def expected_logits(params, batch):
@@ -54,11 +55,16 @@ def expected_logits(params, batch):
     return np.array([the_papers_equations(params, TABLE[tokens[:length]].astype(float)) for tokens, length in rows])
 
 
-@pytest.fixture(params=["one step", "padded", "in blocks"])
+@pytest.fixture(params=["one step", "padded", "in blocks", "mirrored", "in groups"])
 def batch(request, monkeypatch):
     if request.param == "in blocks":
         monkeypatch.setattr(pooling, "WHOLE_STEPS", 4)
         monkeypatch.setattr(pooling, "QUERY_BLOCK", 3)
+    if request.param == "mirrored":
+        monkeypatch.setattr(pooling, "MIN_SYMMETRIC_BLOCK", 3)
+    if request.param == "in groups":
+        monkeypatch.setattr(pooling, "CACHED_POINTS", 24)
+        return batch_of([1, 2, 5, 7, 8], 8)
     return batch_of([1, 1], 1) if request.param == "one step" else batch_of([1, 2, 5, 7], 8)
 
 
@@ -102,3 +108,74 @@ def test_dropout_keeps_the_mean_and_draws_afresh_for_each_row_and_layer():
     assert first.mean() == pytest.approx(1, abs=0.02)
     for a, b in ((first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])):
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.015
+
+
+def test_a_projected_table_and_one_hot_rows_give_what_the_plain_product_gives():
+    table = np.eye(6, 5, dtype=np.float32)
+    batch = {"tokens": RANDOM.integers(6, size=(3, 4, 2)), "length": np.array([4, 1, 2])}
+    params = jax.jit(TULSE.init)(jax.random.key(0), table, batch)
+
+    def with_gradients(network):
+        return jax.jit(jax.value_and_grad(lambda p: jnp.sin(network.apply(p, table, batch)).sum()))(params)
+
+    plain, one_hot = map(jax.tree.leaves, map(with_gradients, (TULSE, TULSE.clone(one_hot=True))))
+    for found, expected in zip(one_hot, plain, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    projected = TULSE.apply(params, table, 2, method="table_for_scoring")
+    assert isinstance(projected, ProjectedTable)
+    np.testing.assert_allclose(*(jax.jit(TULSE.apply)(params, t, batch) for t in (projected, table)), atol=1e-6)
+
+
+@pytest.mark.parametrize("encoder", [Recurrent(4, "lstm", True), Recurrent(4, "gru", True), Transformer(8, heads=2)])
+def test_sequences_that_share_a_row_do_not_see_each_other(encoder):
+    points, times = RANDOM.normal(size=(7, 1, 3)).astype(np.float32), np.array([0, 1, 0, 0, 1, 2, 0])[:, None]
+    mask = np.array([1, 1, 0, 1, 1, 1, 0], np.float32)[:, None]
+    inputs = (points, mask, times) if isinstance(encoder, Transformer) else (points, mask)
+    params = jax.jit(encoder.init)(jax.random.key(0), *inputs)
+    together = jax.jit(encoder.apply)(params, *inputs)[0]
+    for steps in (slice(0, 2), slice(3, 6)):
+        alone = jax.jit(encoder.apply)(params, *(array[steps] for array in inputs))[0]
+        np.testing.assert_allclose(together[steps], alone, atol=1e-5)
+    assert not together[2].any()
+
+
+def test_the_gru_follows_its_equations():
+    points, gru = RANDOM.normal(size=(5, 1, 3)).astype(np.float32), Recurrent(4, "gru", True)
+    mask = np.array([1, 1, 1, 1, 0], np.float32)[:, None]
+    params = gru.init(jax.random.key(0), points, mask)
+    finals = []
+    for way, sequence in (("forward", points[:4, 0]), ("backward", points[3::-1, 0])):
+        inputs, kernel, bias = (np.asarray(params["params"][f"{way}_{name}"]) for name in ("input", "kernel", "bias"))
+        h = np.zeros(4)
+        for v in sequence:
+            (vr, vz, vn), (hr, hz, hn) = np.split(v @ inputs[:-1] + inputs[-1], 3), np.split(h @ kernel, 3)
+            h = expit(vz + hz) * h + (1 - expit(vz + hz)) * np.tanh(vn + expit(vr + hr) * (hn + bias))
+        finals.append(h)
+    np.testing.assert_allclose(gru.apply(params, points, mask)[1][0], np.concatenate(finals), atol=1e-6)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "width"), [(3, 5, 4), (16, 40, 20)])
+def test_bfloat16_rounds_the_operands_of_a_product_and_its_gradients_and_nothing_else(rows, depth, width, transposed):
+    left, right, cotangent = (
+        RANDOM.normal(size=(2, *shape)).astype(np.float32) for shape in ((rows, depth), (depth, width), (rows, width))
+    )
+
+    def product(left, right):
+        return products.matmul(left, right.mT, True) if transposed else products.matmul(left, right)
+
+    with jax.default_matmul_precision(products.BFLOAT16):
+        result, gradients_of = jax.vjp(product, left, right)
+        found = result, *gradients_of(cotangent)
+    a, b, g = (array.astype(jnp.bfloat16).astype(np.float64) for array in (left, right, cotangent))
+    for array, expected in zip(found, (a @ b, g @ b.mT, a.mT @ g), strict=True):
+        np.testing.assert_allclose(array, expected, atol=1e-5)
+
+
+def test_in_bfloat16_the_memory_keeps_small_changes_over_a_long_track():
+    """Each step adds about a thousandth of the final memory, which eight bits of precision would round away."""
+    lstm, points, mask = Recurrent(1), np.zeros((1000, 1, 1), np.float32), np.ones((1000, 1), np.float32)
+    open_gates = np.array([[0, 0, 0, 0], [16, 16, 2**-10, 16]], np.float32)
+    params = {"params": {"forward_input": open_gates, "forward_kernel": np.zeros((1, 4), np.float32)}}
+    with jax.default_matmul_precision(products.BFLOAT16):
+        assert lstm.apply(params, points, mask)[1].item() == pytest.approx(np.tanh(1000 / 1024), rel=1e-3)

@@ -16,7 +16,6 @@ from launch import compare, export
 from tulse_jax import InputError
 from tulse_jax.linking import classical
 from tulse_jax.linking.settings import LINKERS
-from tulse_jax.training import buckets
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -36,8 +35,7 @@ DOCS = Path(__file__).parents[2] / "docs"
         "tulse:encoder=transformer:encoding=access",
     ],
 )
-def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path, monkeypatch):
-    monkeypatch.setattr(buckets.choose_shapes, "__defaults__", (1,))  # Compiling is most of this test's time.
+def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path):
     [row] = tulse_jax.compare(
         city, tmp_path, models=variant, **TINY | {"units": 16, "epochs": 8, "dropout": 0.1}
     ).to_pylist()

@@ -44,8 +44,13 @@ def test_a_prediction_depends_on_neither_padding_nor_company(tulse):
     together = linker.score(queries).log_probability
     for row in range(0, len(queries), 11):
         np.testing.assert_allclose(linker.score(queries.take([row])).log_probability[0], together[row], atol=1e-5)
-    padded = type(linker)(linker.dataset, linker.settings, linker.training, linker.arrays | {"steps": np.array([40])})
-    np.testing.assert_allclose(padded.score(queries).log_probability, together, atol=1e-5)
+    twice = queries.take(np.tile(np.arange(len(queries)), 2)[::-1])
+    np.testing.assert_allclose(linker.score(twice).log_probability, np.tile(together, (2, 1))[::-1], atol=1e-5)
+
+
+def test_validation_on_the_device_agrees_with_the_ranked_predictions(tulse):
+    assert tulse.linker.validation_accuracy() == pytest.approx(tulse.metrics["validation"]["acc@1"])
+    assert tulse.linker.validation_accuracy() > 0
 
 
 def test_changing_held_out_trajectories_changes_no_encoding(tulse, tmp_path):

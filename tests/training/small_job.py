@@ -1,4 +1,4 @@
-"""`launch.train` with small shards and short calls, so that a tiny run has many moments to be killed at.
+"""`launch.train` with small shards and frequent votes, so that a tiny run has many moments to be killed at.
 
 With DIE_AT=function:n:signal, the process sends itself that signal after the n-th call of that function.
 """
@@ -11,12 +11,11 @@ import time
 from launch import train
 from tulse_jax import storage
 from tulse_jax.data import shards
-from tulse_jax.training import buckets, checkpoints, step
+from tulse_jax.training import checkpoints, step, stopping
 
 shards.SHARD_TRAJECTORIES = 150
 shards.ROW_GROUP_TRAJECTORIES = 16
-step.MAX_STEPS_PER_CALL = 4
-buckets.choose_shapes.__defaults__ = (2,)
+stopping.STEPS_BETWEEN_VOTES = 3
 
 
 def fatal(function, count, signal):

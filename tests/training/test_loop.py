@@ -1,21 +1,21 @@
 import dataclasses
-import functools
+import os
+import signal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import dataset_in
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tulse_jax import InputError, storage
-from tulse_jax.linking.papers import Tulse
+from tulse_jax.errors import Preempted
 from tulse_jax.training import buckets
 from tulse_jax.training.loop import train
 from tulse_jax.training.settings import TrainSettings
-from tulse_jax.training.step import State, Stepper, train_steps
+from tulse_jax.training.step import Stepper
 from tulse_jax.training.task import Task
 
 
@@ -55,7 +55,8 @@ def test_a_loss_that_is_not_a_number_stops_and_spares_the_checkpoint(folder):
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(folder):
-    train(counting_task([1, 2, 3], 2), TrainSettings(), folder)
+    for epochs in (1, 2):
+        train(counting_task([1, 2, 3], epochs), TrainSettings(), folder)
     for path in (folder / "2/arrays").glob("*"):
         if not path.is_dir():
             path.write_bytes(b"")
@@ -63,6 +64,51 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(folder):
         train(counting_task([1, 2, 3], 3), TrainSettings(), folder)
     (folder / "2").rmtree()
     assert train(counting_task([1, 2, 3], 3), TrainSettings(), folder)[0] == 9
+
+
+def test_what_is_kept_is_a_running_average_over_epochs(folder):
+    task = dataclasses.replace(counting_task([], 3), evaluate=lambda _: None, averaging=0.75)
+    assert train(task, TrainSettings(), folder)[0] == 0.75 * (0.75 * 3 + 0.25 * 6) + 0.25 * 9
+
+
+@pytest.mark.parametrize(("seconds", "saves"), [(3600, 1), (0, 6 * 3 + 1)])
+def test_checkpoints_come_by_the_clock_and_at_the_end(folder, seconds, saves):
+    assert train(counting_task([None] * 6), TrainSettings(checkpoint_seconds=seconds), folder)[1].saves == saves
+
+
+@pytest.mark.parametrize("epoch", [2, 3])
+@pytest.mark.parametrize(("number", "error"), [(signal.SIGTERM, Preempted), (signal.SIGINT, KeyboardInterrupt)])
+def test_a_signal_during_any_validation_saves_and_stops(folder, epoch, number, error):
+    seen = []
+
+    def evaluate(weight):
+        seen.append(int(weight))
+        if weight == 3 * epoch:
+            os.kill(os.getpid(), number)
+
+    task = dataclasses.replace(counting_task([], 3), evaluate=evaluate)
+    with pytest.raises(error):
+        train(task, TrainSettings(), folder)
+    assert train(task, TrainSettings(), folder)[0] == 9
+    assert seen == [3, 6, 9]
+
+
+def test_the_host_reads_one_loss_an_epoch_and_validates_weights_on_the_device(folder, monkeypatch):
+    events = []
+    for name in ("run", "take_loss"):
+        method = getattr(Stepper, name)
+        monkeypatch.setattr(Stepper, name, lambda *given, n=name, m=method: events.append(n) or m(*given))
+    task = dataclasses.replace(counting_task([], 2), evaluate=lambda w: events.append(isinstance(w, jax.Array)))
+    train(task, TrainSettings(), folder)
+    assert events == ["run", "run", "run", "take_loss", True] * 2
+
+
+def test_a_shape_is_added_only_where_it_saves_enough_padding():
+    def steps(count):
+        return [shape.steps for shape in buckets.choose_shapes(np.bincount([1] * count + [3] * 500), 64)]
+
+    assert steps(buckets.SHAPE_COST_POINTS // 2 - 1) == [3]
+    assert steps(buckets.SHAPE_COST_POINTS // 2 + 1) == [1, 3]
 
 
 @given(st.lists(st.lists(st.integers(1, 900), max_size=120), min_size=1, max_size=3).filter(any), st.integers(1, 40))
@@ -77,34 +123,3 @@ def test_a_plan_takes_every_sequence_once_and_whole(by_host, batch_size):
         for shape, rows in plans[0]:
             assert len(rows[host]) <= shapes[shape].rows <= batch_size
             assert of_host[rows[host]].max(initial=0) <= shapes[shape].steps
-
-
-@pytest.fixture(scope="module")
-def tulse_task(tulse):
-    task = Tulse(dataset_in(tulse.workdir), tulse.linker.settings, tulse.linker.training).task()
-    params = jax.device_get(jax.jit(task.init)(jax.random.key(0)))
-    [batch] = [batch for shape, batch in task.batches(0) if shape == 2][:1]
-    return (dataclasses.replace(task, shapes=task.shapes[2:3]), State(params, task.optimizer.init(params)), batch)
-
-
-def test_one_step_changes_every_weight_and_bfloat16_stays_close(tulse_task):
-    task, state, batch = tulse_task
-    losses = []
-    for dtype in (jnp.float32, jnp.bfloat16):
-        stepper = Stepper(task, jax.device_get(state), dtype)
-        losses.append(float(stepper.run(stepper.pack([(0, batch)]))))
-        changed = jax.tree.map(
-            lambda a, b: b.dtype == np.float32 and (a != b).any(), state.params, stepper.state().params
-        )
-        assert all(jax.tree.leaves(changed))
-    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.02)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_lowers_for_accelerators(tulse_task, platform):
-    task, state, batch = tulse_task
-    step = jax.jit(functools.partial(train_steps, task, jnp.bfloat16, None))
-    steps = Stepper(task, state, jnp.bfloat16).pack([(0, batch)])
-    exported = jax.export.export(step, platforms=[platform])(state, task.constants.astype(jnp.bfloat16), steps)
-    assert exported.platforms == (platform,)
-    assert "bf16" in exported.mlir_module()

@@ -36,7 +36,7 @@ def left_alone(tmp_path_factory):
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(left_alone, tmp_path):
     finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the shards.
     assert "Stopped and saved" in finish(job(tmp_path, DIE_AT="run:3:15"), 143)
-    assert "Resuming after epoch 0, step 8" in finish(job(tmp_path, DIE_AT="save:4:9", DIE_AFTER="0.01"), -9)
+    assert "Resuming after epoch 0, step 3" in finish(job(tmp_path, DIE_AT="save:4:9", DIE_AFTER="0.01"), -9)
     finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the results.
     finish(job(tmp_path))
     assert np.array_equal(weights_in(tmp_path), weights_in(left_alone))
@@ -68,10 +68,17 @@ def test_two_hosts_survive_the_death_of_one(left_alone, tmp_path):
     assert ids[0] == ids[1]
     assert json.loads((tmp_path / "whole/metrics.json").read_text())["test"]["acc@1"] > 2 / 12
 
-    leader, other = pod(tmp_path / "broken", second={"DIE_AT": "run:8:9"})
+    leader, other = pod(tmp_path / "broken", second={"DIE_AT": "run:20:9"})
     finish(other, -9)
     leader.kill()  # As a scheduler does with the rest of a job.
     leader.communicate()
     assert all("Resuming" in finish(host) for host in pod(tmp_path / "broken")[::-1])
     assert np.array_equal(weights_in(tmp_path / "broken"), weights_in(tmp_path / "whole"))
     assert "Resuming after epoch 3" in finish(job(tmp_path / "broken", "--epochs=4"))
+
+
+def test_sigterm_on_one_host_stops_both_after_the_same_step(tmp_path):
+    unhurried = "--checkpoint_seconds=3600"
+    for host in pod(tmp_path, unhurried, second={"DIE_AT": "run:2:15"}):
+        assert "Stopped and saved" in finish(host, 143)
+    assert all("Resuming after epoch 0, step 6" in finish(host) for host in pod(tmp_path, unhurried))

@@ -16,7 +16,6 @@ from tulse_jax.dummies.sections import TRACK_SECTIONS
 from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.layers.classifier import dense
 from tulse_jax.layers.convolution import MultiWidthConvolution
-from tulse_jax.training.step import in_precision
 from tulse_jax.training.task import Batch, Params
 
 DUMMY, REAL = 0, 1
@@ -37,7 +36,7 @@ class TwoBranchCnn(nn.Module):
             banks = jnp.split(values, 2, -1) if self.separate_banks else [values]
             pooled = [MultiWidthConvolution(WIDTHS, FILTERS, name=f"{name}_{n}")(bank) for n, bank in enumerate(banks)]
             logits.append(dense(jnp.concatenate(pooled, -1), 2, f"{name}_logits"))
-        return jnp.stack(logits, 1).reshape(*batch["ft"].shape[:-2], 2, 2).astype(jnp.float32)
+        return jnp.stack(logits, 1).reshape(*batch["ft"].shape[:-2], 2, 2)
 
 
 def total_softmax(logits: np.ndarray, w: float) -> np.ndarray:
@@ -90,6 +89,6 @@ class PaperDetector(Detector):
 
     def loss(self, params: Params, _: None, batch: Batch) -> jax.Array:
         """Each branch has its own: a loss on their mixture can collapse to one class."""
-        logits = self.network.apply(params, in_precision(batch, jax.tree.leaves(params)[0].dtype))
+        logits = self.network.apply(params, batch)
         labels = jnp.broadcast_to(batch["label"][:, None], logits.shape[:2])
         return (optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(1) * batch["weight"]).sum()

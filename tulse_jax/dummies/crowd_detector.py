@@ -12,7 +12,6 @@ from tulse_jax.dummies.detector import Detector, Verdicts, moving_first
 from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.errors import InputError
 from tulse_jax.layers.classifier import dense
-from tulse_jax.training.step import in_precision
 from tulse_jax.training.task import Batch, Params
 
 # Each generator's share of the training dummies. Replayed tracks are real, so there is nothing to learn of them.
@@ -56,7 +55,7 @@ class WindowNetwork(nn.Module):
         spread = running_mean @ jnp.square(hidden[..., :32]) - jnp.square(mean[..., :32])
         pooled = jnp.concatenate([mean, spread, jnp.broadcast_to(count / 3, mean[..., :1].shape)], -1)
         together = dense(nn.relu(dense(pooled, 96, "window")), 1 + len(MIX), "together") + mean_logits * jnp.sqrt(count)
-        return jnp.stack([alone, together], 2).astype(jnp.float32)
+        return jnp.stack([alone, together], 2)
 
 
 class CrowdDetector(Detector):
@@ -111,6 +110,6 @@ class CrowdDetector(Detector):
         }
 
     def loss(self, params: Params, _: None, batch: Batch) -> jax.Array:
-        logits = self.network.apply(params, in_precision(batch, jax.tree.leaves(params)[0].dtype))
+        logits = self.network.apply(params, batch)
         labels = jnp.broadcast_to(batch["label"][:, None, None], logits.shape[:3])
         return (optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(2) * batch["weight"]).sum()

@@ -19,10 +19,10 @@ from tulse_jax.dummies.generators import Crowd
 from tulse_jax.dummies.settings import DETECTORS, DetectorSettings
 from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.prefetch import prefetched
-from tulse_jax.training import hosts, weights
+from tulse_jax.training import hosts, precision, weights
+from tulse_jax.training.compiling import jit
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
-from tulse_jax.training.step import in_precision, jit
 from tulse_jax.training.task import Batch, Params, Task
 
 TRACKS_AT_ONCE = 4096
@@ -54,7 +54,8 @@ class Detector(abc.ABC):
 
     def __post_init__(self) -> None:
         self.network = self.build()
-        self._apply = jit(self.network.apply)
+        self._precision = precision.resolve(self.training.precision)
+        self._apply = jit(precision.in_precision(self.network.apply, self._precision))
 
     @abc.abstractmethod
     def build(self) -> nn.Module: ...
@@ -87,15 +88,8 @@ class Detector(abc.ABC):
 
     def apply_in_pieces(self, batch: Batch) -> list[np.ndarray]:
         """The network's outputs, in pieces of one size, so that one compiled program serves."""
-        dtype, size, count = (
-            hosts.compute_type(self.training.precision),
-            self.scored_windows,
-            len(next(iter(batch.values()))),
-        )
-        params, batch = (
-            jax.device_put(in_precision(weights.unflatten(self.arrays), dtype)),
-            in_precision(batch, dtype),
-        )
+        size, count = self.scored_windows, len(next(iter(batch.values())))
+        params = jax.device_put(weights.unflatten(self.arrays))
         pieces = [
             self._apply(
                 params, {name: np.resize(a[first : first + size], (size, *a.shape[1:])) for name, a in batch.items()}
@@ -163,6 +157,7 @@ class Detector(abc.ABC):
             steps_per_epoch=steps,
             epochs=self.training.epochs or self.epochs,
             evaluate=with_params,
+            precision=self._precision,
         )
 
     def fit(self, train: Tracks, evaluate: Callable[[], float | None], checkpoints: epath.Path) -> Progress:

@@ -1,10 +1,13 @@
 """Dropout and the dense head."""
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from tulse_jax.layers.products import project
+from tulse_jax.layers.products import matmul, project, widened
 from tulse_jax.layers.recurrent import fan_in_uniform
 
 
@@ -22,11 +25,31 @@ def dropout(values: jax.Array, rate: float, seeds: jax.Array | None, layer: int)
     return jnp.where(bits.reshape(values.shape) >= jnp.uint32(rate * 2**32), values / (1 - rate), 0)
 
 
-def dense(values: jax.Array, width: int, name: str) -> jax.Array:
+def dense_product(inputs: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """For the `dot_general` of `nn.Dense`."""
+    return project(inputs, kernel)
+
+
+def _widened_product(inputs: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    return project(inputs, widened(kernel, axis=1))[..., : kernel.shape[1]]
+
+
+def dense(values: jax.Array, width: int, name: str, product: Callable = dense_product) -> jax.Array:
     """Call inside a compact module."""
     init = fan_in_uniform(values.shape[-1])
-    product = lambda inputs, kernel, *_, **__: project(inputs, kernel)  # noqa: E731
     return nn.Dense(width, kernel_init=init, bias_init=init, dot_general=product, name=name)(values)
+
+
+class NarrowingDense(nn.Module):
+    """A dense layer from many inputs. Its weight is [outputs, inputs], which a CPU multiplies without repacking."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, values: jax.Array) -> jax.Array:
+        init = fan_in_uniform(values.shape[-1])
+        weight = self.param("weight", init, (self.width, values.shape[-1]))
+        return matmul(values, weight, transposed=True) + self.param("bias", init, (self.width,))
 
 
 class Classifier(nn.Module):
@@ -38,5 +61,5 @@ class Classifier(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array, seeds: jax.Array | None) -> jax.Array:
         if self.hidden:
-            features = nn.relu(dense(dropout(features, self.dropout, seeds, 0), self.hidden, "hidden"))
-        return dense(dropout(features, self.dropout, seeds, 1), self.classes, "logits").astype(jnp.float32)
+            features = nn.relu(NarrowingDense(self.hidden, name="hidden")(dropout(features, self.dropout, seeds, 0)))
+        return dense(dropout(features, self.dropout, seeds, 1), self.classes, "logits", _widened_product)

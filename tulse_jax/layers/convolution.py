@@ -3,8 +3,9 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from tulse_jax.layers.products import weight_gradient
+from tulse_jax.layers.products import project, summed_outer_products
 from tulse_jax.layers.recurrent import fan_in_uniform
 
 
@@ -15,7 +16,7 @@ def _strongest(windows: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def _forward(windows: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple]:
-    responses = windows @ kernel
+    responses = project(windows, kernel)
     best, where = responses[0], jnp.zeros(responses.shape[1:], jnp.int32)
     for position in range(1, len(responses)):  # Unrolled, it fuses into one pass; argmax does not.
         where = jnp.where(responses[position] > best, position, where)
@@ -25,7 +26,8 @@ def _forward(windows: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple]:
 
 def _backward(saved: tuple, gradient: jax.Array) -> tuple[None, jax.Array]:
     windows, where = saved
-    return None, weight_gradient(windows, jnp.where(where == jnp.arange(len(windows))[:, None, None], gradient, 0))
+    by_responses = jnp.where(where == jnp.arange(len(windows))[:, None, None], gradient, 0)
+    return None, summed_outer_products(lax.collapse(windows, 0, 2), lax.collapse(by_responses, 0, 2))
 
 
 _strongest.defvjp(_forward, _backward)

@@ -1,40 +1,66 @@
 """Ways to turn a sequence's outputs [steps, rows, width] and final state into one vector for each row."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from tulse_jax.layers.classifier import dense_product
+from tulse_jax.layers.products import contiguous, matmul, padded_to_multiple, product
+
 WHOLE_STEPS = 1024
 QUERY_BLOCK = 256
+MIN_SYMMETRIC_BLOCK = 32
+MAX_SYMMETRIC_BLOCKS = 5
+CACHED_POINTS = 320
+"""A CPU attends to about this many at a time, so that the heads' copies of them stay in its cache."""
 
 
 def masked_softmax(scores: jax.Array, mask: jax.Array, axis: int = -1) -> jax.Array:
-    """In float32 whatever the precision. Finite even where everything is masked."""
-    return nn.softmax(jnp.where(mask > 0, scores.astype(jnp.float32), -1e30), axis).astype(scores.dtype)
+    """Finite even where everything is masked."""
+    return nn.softmax(jnp.where(mask > 0, scores, -1e30), axis)
 
 
 def head_scores(queries: jax.Array, keys: jax.Array, scales: jax.Array) -> jax.Array:
     """Equations 8 and 9 before the softmax: [rows, heads, queries, keys]."""
-    return jnp.einsum("bhqd,bkd->bhqk", queries[:, None] * scales[:, None], keys)
+    rows, steps, width = queries.shape
+    scaled = (queries[:, None] * scales[:, None]).reshape(rows, -1, width)
+    return matmul(scaled, keys, transposed=True).reshape(rows, len(scales), steps, -1)
 
 
 @jax.custom_vjp
 def _self_scores(outputs: jax.Array, scales: jax.Array) -> jax.Array:
-    return head_scores(outputs, outputs, scales)
+    """They are symmetric in query and key, so the blocks above the diagonal are mirrored and not computed."""
+    steps = outputs.shape[1]
+    size = MIN_SYMMETRIC_BLOCK * math.ceil(steps / MIN_SYMMETRIC_BLOCK / MAX_SYMMETRIC_BLOCKS)
+    if steps < 2 * size:
+        return head_scores(outputs, outputs, scales)
+    blocks = [head_scores(outputs[:, at : at + size], outputs[:, : at + size], scales) for at in range(0, steps, size)]
+    lower = jnp.concatenate([jnp.pad(block, [(0, 0)] * 3 + [(0, steps - block.shape[3])]) for block in blocks], 2)
+    return jnp.where(jnp.tri(steps, dtype=bool), lower, lower.mT)
 
 
 def _self_scores_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, ...]:
-    """The scores are symmetric in query and key, so one product gives both gradients."""
+    """By the same symmetry, one product gives the gradients by queries and by keys."""
     outputs, scales = saved
-    product = jnp.einsum("bhqk,bkd->bhqd", gradient + gradient.swapaxes(2, 3), outputs)
+    rows, steps, width = outputs.shape
+    symmetric = (gradient + gradient.mT).reshape(rows, -1, steps)
+    by_scaled = product(symmetric, outputs).reshape(rows, -1, steps, width)
     # Spelled out for each head: over an axis, XLA would first store a broadcast copy.
-    by_outputs = sum(product[:, head] * scales[head] for head in range(len(scales)))
-    by_scales = [(product[:, head] * outputs).sum((0, 1)) / 2 for head in range(len(scales))]
+    by_outputs = sum(by_scaled[:, head] * scales[head] for head in range(len(scales)))
+    by_scales = [(by_scaled[:, head] * outputs).sum((0, 1)) / 2 for head in range(len(scales))]
     return jnp.asarray(by_outputs), jnp.stack(by_scales)
 
 
 _self_scores.defvjp(lambda *inputs: (_self_scores(*inputs), inputs), _self_scores_backward)
+
+
+def _in_blocks(array: jax.Array, size: int, axis: int) -> jax.Array:
+    """An axis cut into blocks along a new first one. Zeros fill the last block."""
+    filled = padded_to_multiple(array, size, axis)
+    return jnp.moveaxis(filled.reshape(*array.shape[:axis], -1, size, *array.shape[axis + 1 :]), axis, 0)
 
 
 def attention_weights(outputs: jax.Array, scales: jax.Array, mask: jax.Array) -> jax.Array:
@@ -43,10 +69,6 @@ def attention_weights(outputs: jax.Array, scales: jax.Array, mask: jax.Array) ->
     def summed(scores: jax.Array, query_mask: jax.Array) -> jax.Array:
         return (masked_softmax(scores, mask[:, None, None]) * query_mask[:, None, :, None]).sum(2)
 
-    def blocks(array: jax.Array) -> jax.Array:
-        padding = [(0, 0), (0, -array.shape[1] % QUERY_BLOCK), (0, 0)][: array.ndim]
-        return jnp.pad(array, padding).reshape(len(array), -1, QUERY_BLOCK, *array.shape[2:]).swapaxes(0, 1)
-
     @jax.checkpoint
     def block_sum(block: tuple[jax.Array, jax.Array]) -> jax.Array:
         return summed(head_scores(block[0], outputs, scales), block[1])
@@ -54,8 +76,22 @@ def attention_weights(outputs: jax.Array, scales: jax.Array, mask: jax.Array) ->
     if outputs.shape[1] <= WHOLE_STEPS:
         total = summed(_self_scores(outputs, scales), mask)
     else:  # A block of queries at a time, so that memory does not grow with the square of the length.
-        total = lax.map(block_sum, (blocks(outputs), blocks(mask))).sum(0)
-    return total / jnp.maximum(mask.sum(1, dtype=jnp.float32), 1).astype(total.dtype)[:, None, None]
+        total = lax.map(block_sum, tuple(_in_blocks(array, QUERY_BLOCK, axis=1) for array in (outputs, mask))).sum(0)
+    return total / jnp.maximum(mask.sum(1), 1)[:, None, None]
+
+
+def attended(outputs: jax.Array, scales: jax.Array, mask: jax.Array) -> jax.Array:
+    """Each head's weighted sum of row-major outputs, averaged over the queries: [rows, heads, width]."""
+
+    def of_group(group: tuple[jax.Array, jax.Array]) -> jax.Array:
+        # The mean over queries commutes with the weighted sum, so the values are met only once.
+        return matmul(attention_weights(group[0], scales, group[1]), group[0])
+
+    if jax.default_backend() != "cpu" or mask.size <= CACHED_POINTS:
+        return of_group((outputs, mask))
+    size = math.ceil(len(mask) / math.ceil(mask.size / CACHED_POINTS))
+    groups = _in_blocks(outputs, size, axis=0), _in_blocks(mask, size, axis=0)
+    return lax.collapse(lax.map(of_group, groups), 0, 2)[: len(mask)]
 
 
 class AttentionPooling(nn.Module):
@@ -66,10 +102,9 @@ class AttentionPooling(nn.Module):
     @nn.compact
     def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
         scales = self.param("scales", nn.initializers.normal(1.0), (self.heads, outputs.shape[-1]))
-        outputs = outputs.swapaxes(0, 1)
+        outputs = contiguous(outputs.swapaxes(0, 1))
         if outputs.shape[1] > 1:
-            # The mean over queries commutes with the weighted sum, so the values are met only once.
-            outputs = jnp.einsum("bhk,bkd->bhd", attention_weights(outputs, scales, mask.T), outputs)
+            outputs = attended(outputs, scales, contiguous(mask.T))
         return jnp.concatenate([outputs * scales, final[:, None]], 1).reshape(len(final), -1)
 
 
@@ -85,7 +120,8 @@ class ScoredPooling(nn.Module):
 
     @nn.compact
     def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
-        scores = nn.Dense(1, use_bias=False)(jnp.tanh(nn.Dense(outputs.shape[-1])(outputs)))
+        hidden = jnp.tanh(nn.Dense(outputs.shape[-1], dot_general=dense_product)(outputs))
+        scores = nn.Dense(1, use_bias=False)(hidden)
         return (masked_softmax(scores, mask[..., None], axis=0) * outputs).sum(0)
 
 
@@ -97,6 +133,7 @@ class FinalQueryPooling(nn.Module):
     @nn.compact
     def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
         scales = self.param("scales", nn.initializers.normal(1.0), (self.heads, outputs.shape[-1]))
-        outputs, final = outputs.swapaxes(0, 1), final[:, None]
+        outputs = contiguous(outputs.swapaxes(0, 1))
+        final = final[:, None]
         weights = masked_softmax(head_scores(final, outputs, scales)[:, :, 0], mask.T[:, None])
-        return jnp.concatenate([(weights @ outputs) * scales * final, final], 1).reshape(len(final), -1)
+        return jnp.concatenate([matmul(weights, outputs) * scales * final, final], 1).reshape(len(final), -1)

@@ -8,10 +8,29 @@ import jax.numpy as jnp
 
 from tulse_jax.layers.classifier import dense
 from tulse_jax.layers.pooling import masked_softmax
+from tulse_jax.layers.products import contiguous, matmul
+
+
+def self_attention(projected: jax.Array, heads: int, visible: jax.Array) -> jax.Array:
+    """From queries, keys and values joined as [steps, rows, 3 * width]. `visible` is [rows, queries, keys]."""
+    steps, rows, _ = projected.shape
+    by_head = (part.reshape(steps, rows, heads, -1).transpose(1, 2, 0, 3) for part in jnp.split(projected, 3, -1))
+    query, key, value = map(contiguous, by_head)
+    scores = matmul(query, key, transposed=True) / query.shape[-1] ** 0.5
+    mixed = matmul(masked_softmax(scores, visible[:, None]), value)
+    return contiguous(mixed.transpose(2, 0, 1, 3)).reshape(steps, rows, -1)
+
+
+def masked_maximum(outputs: jax.Array, mask: jax.Array) -> jax.Array:
+    """Over the steps. Zero for a row that is all padding."""
+    return jnp.where(mask[..., None] > 0, outputs, -100).max(0) * mask.max(0)[:, None]
 
 
 class Transformer(nn.Module):
-    """Returns the outputs [steps, rows, width], zero on padding, and their maximum over the steps."""
+    """Returns the outputs [steps, rows, width], zero on padding, and their maximum over the steps.
+
+    Attention does not cross padding, so one row may hold several sequences with a step of padding between them.
+    """
 
     width: int
     layers: int = 2
@@ -25,15 +44,15 @@ class Transformer(nn.Module):
         times = jnp.arange(len(points))[:, None] if times is None else times
         rates = self.param("rates", lambda _: 1e-4 ** jnp.linspace(0, 1, self.width))
         phases = self.param("phases", lambda _: jnp.arange(self.width) % 2 * (jnp.pi / 2))
-        code = jnp.cos(times[..., None].astype(jnp.float32) * rates + phases).astype(points.dtype)
-        hidden, heads = dense(points, self.width, "input") + code, math.gcd(self.heads, self.width)
+        hidden = dense(points, self.width, "input") + jnp.cos(times[..., None] * rates + phases)
+        by_row = contiguous(mask.T)
+        sequence = jnp.cumsum(1 - by_row, axis=1)
+        visible = (sequence[:, :, None] == sequence[:, None]) * by_row[:, None]
         for layer in range(self.layers):
             projected = dense(nn.LayerNorm()(hidden), 3 * self.width, f"attend_{layer}")
-            query, key, value = jnp.split(projected.reshape(*mask.shape, 3 * heads, -1), 3, axis=2)
-            scores = jnp.einsum("qbhd,kbhd->bhqk", query, key) / query.shape[-1] ** 0.5
-            mixed = jnp.einsum("bhqk,kbhd->qbhd", masked_softmax(scores, mask.T[:, None, None]), value)
-            hidden += dense(mixed.reshape(hidden.shape), self.width, f"attended_{layer}")
+            mixed = self_attention(projected, math.gcd(self.heads, self.width), visible)
+            hidden += dense(mixed, self.width, f"attended_{layer}")
             widened = nn.relu(dense(nn.LayerNorm()(hidden), 2 * self.width, f"widen_{layer}"))
             hidden += dense(widened, self.width, f"narrow_{layer}")
         outputs = nn.LayerNorm()(hidden)
-        return outputs * mask[..., None], jnp.where(mask[..., None] > 0, outputs, -100).max(0) * mask[0, :, None]
+        return outputs * mask[..., None], masked_maximum(outputs, mask)

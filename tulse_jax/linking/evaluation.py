@@ -46,8 +46,3 @@ def predict(linker: Linker, part: str, seen_cells: np.ndarray) -> pa.Table:
             ]
             pieces.append(pa.table(columns, schema=SCHEMA))
     return hosts.gather(pa.concat_tables(pieces)).sort_by("id")
-
-
-def validation_accuracy(linker: Linker) -> float | None:
-    rank = predict(linker, "validation", np.empty(0, np.int64))["rank"]
-    return pc.mean(pc.equal(rank, 1).fill_null(False)).as_py()

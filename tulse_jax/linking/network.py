@@ -3,8 +3,9 @@
 import abc
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -17,30 +18,19 @@ from tulse_jax.data import ragged
 from tulse_jax.data.shards import Host, host_rows
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.errors import InputError
-from tulse_jax.linking import encodings, evaluation
+from tulse_jax.layers.sequence_classifier import SequenceClassifier as SequenceClassifier
+from tulse_jax.linking import encodings
+from tulse_jax.linking.inference import Inference
 from tulse_jax.linking.linker import Linker
 from tulse_jax.linking.scores import Scores
-from tulse_jax.training import buckets, hosts, weights
+from tulse_jax.linking.sequences import Sequences
+from tulse_jax.training import buckets, hosts, precision, weights
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.step import in_precision, jit
 from tulse_jax.training.task import Batch, Params, Task
 
 MAX_POINTS = 16_384
 MAX_TRANSFORMER_POINTS = 2048
-SCORED_POINTS = 2048
-SCORED_ROWS = 256
-
-
-class SequenceClassifier(nn.Module):
-    encoder: nn.Module
-    pooling: nn.Module
-    classifier: nn.Module
-
-    def __call__(self, table: jax.Array, batch: Batch) -> jax.Array:
-        points = table[batch["tokens"].swapaxes(0, 1)].sum(2)
-        mask = (jnp.arange(len(points))[:, None] < batch["length"]).astype(table.dtype)
-        outputs, final = self.encoder(points, mask)
-        return self.classifier(self.pooling(outputs, final, mask), batch.get("seed"))
+MAX_TRANSFORMER_SHAPES = 8  # Each of its programs compiles several times as long.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +61,10 @@ class NetworkLinker(Linker):
         given = dataclasses.asdict(self.settings) | dataclasses.asdict(self.training)
         names = (field.name for field in dataclasses.fields(Recipe))
         self.recipe = dataclasses.replace(self.own, **{n: given[n] for n in names if given[n] is not None})
-        self._placed: list[Any] = []
+        self._precision = precision.resolve(self.training.precision, self.recipe.units)
+        self._weights_are_placed = False
+        # Most data sets have one shard of each part, which is then read once.
+        self._shard = functools.lru_cache(maxsize=2)(self._read_shard)
 
     @functools.cached_property
     def network(self) -> nn.Module:
@@ -79,16 +72,22 @@ class NetworkLinker(Linker):
         return self.build()
 
     @functools.cached_property
-    def _apply(self) -> Any:
-        return jit(self.network.apply)
+    def _inference(self) -> Inference:
+        # A model that was trained in float32 gives the same answers on every device.
+        scoring = self._precision if self.arrays.get("trained_in_bfloat16") else "float32"
+        tokens_per_point = self.tokens(Trajectories.join([])).shape[1]
+        return Inference(self.network, tokens_per_point, MAX_POINTS, scoring)
 
     @abc.abstractmethod
     def build(self) -> nn.Module:
         """A module that takes the table and a batch, and returns logits."""
 
+    @property
+    def has_transformer(self) -> bool:
+        return self.recipe.encoder == "transformer"
+
     def _refuse_long(self, lengths: np.ndarray) -> None:
-        whole_attention = self.recipe.encoder == "transformer" or self.own.encoding == "index"
-        if lengths.max(initial=0) > (limit := MAX_TRANSFORMER_POINTS if whole_attention else MAX_POINTS):
+        if lengths.max(initial=0) > (limit := MAX_TRANSFORMER_POINTS if self.has_transformer else MAX_POINTS):
             raise InputError(
                 f"A trajectory has {lengths.max():,} points after thinning, and this model takes {limit:,}. "
                 "Use --model=evidence, a larger --cell_meters, or shorter trajectories (--max_hours)."
@@ -96,6 +95,26 @@ class NetworkLinker(Linker):
 
     def tokens(self, trajectories: Trajectories) -> np.ndarray:
         return encodings.tokens(self.arrays, trajectories)
+
+    def sequences(self, trajectories: Trajectories) -> Sequences:
+        return Sequences(self.tokens(trajectories), trajectories.lengths, trajectories.user)
+
+    def _read_shard(self, part: str, shard: int, host: Host) -> Sequences:
+        return self.sequences(self.dataset.trajectories(part, shard, host).thinned())
+
+    def training_sequences(self, shard: int, host: Host, epoch: int) -> Sequences:
+        return self._shard("train", shard, host)
+
+    def training_lengths(self, shard: int, epoch: int) -> np.ndarray:
+        """Of all hosts' `training_sequences`."""
+        return self.dataset.lengths("train", shard)
+
+    def training_histogram(self, trajectories_by_length: np.ndarray) -> np.ndarray:
+        """What the shapes of training are chosen for. No epoch has a longer sequence."""
+        return trajectories_by_length
+
+    def rows_at_once(self, batch: Batch) -> float:
+        return math.inf
 
     def loss(self, params: Params, table: jax.Array, batch: Batch) -> jax.Array:
         """TULSE, equation 13."""
@@ -111,7 +130,7 @@ class NetworkLinker(Linker):
 
     def set_params(self, params: Params) -> None:
         self.arrays |= weights.flatten(params)
-        self._placed = []
+        self._weights_are_placed = False
 
     def task(self) -> Task:
         histogram = np.zeros(MAX_POINTS + 1, np.int64)
@@ -120,33 +139,28 @@ class NetworkLinker(Linker):
                 self._refuse_long(lengths := self.dataset.lengths(part, shard))
                 histogram += np.bincount(lengths, minlength=len(histogram)) * (part == "train")
         self.arrays |= encodings.fit_encoding(self.recipe.encoding, self.dataset, self.training.seed)
-        choose = buckets.choose_shapes if self.settings.batching == "by_length" else buckets.shuffled_shapes
-        shapes = choose(histogram, self.recipe.batch_size)
-        self.arrays["steps"] = np.array([shape.steps for shape in shapes])
+        self.arrays["trained_in_bfloat16"] = np.array(self._precision == "bfloat16")
+        shapes = self._shapes_for(self.training_histogram(histogram))
         host, shards = hosts.this_host(), self.dataset.shards("train")
-
-        @functools.lru_cache(maxsize=1)  # Most data sets have one shard, which is then read once.
-        def load(shard: int) -> tuple[Trajectories, np.ndarray]:
-            trajectories = self.dataset.trajectories("train", shard, host).thinned()
-            return trajectories, self.tokens(trajectories)
 
         def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
             random = np.random.default_rng([self.training.seed, epoch])
-            for shard in random.permutation(len(shards)):
-                planned, (trajectories, tokens) = self._plan(shard, shapes, host, random), load(shard)
+            for shard in random.permutation(len(shards)).tolist():
+                planned = self._plan(shard, epoch, shapes, random)
+                sequences = self.training_sequences(shard, host, epoch)
                 for step in random.permutation(len(planned)):
                     shape, rows = planned[step]
                     seeds = ragged.mix(self.training.seed, epoch, shard, host[0], rows)
-                    yield shape, self.training_batch(trajectories, tokens, rows, shapes[shape].steps, seeds)
+                    yield shape, self.training_batch(sequences, rows, shapes[shape].steps, seeds)
 
         def evaluate(params: Params) -> float | None:
             self.set_params(params)
-            return evaluation.validation_accuracy(self)
+            return self.validation_accuracy()
 
-        steps = sum(len(self._plan(shard, shapes, host, np.random.default_rng(0))) for shard in shards)
-        sample = self.dataset.trajectories("train", 0).take(np.arange(1)).thinned()
+        steps = sum(len(self._plan(shard, 0, shapes, np.random.default_rng(0))) for shard in shards)
+        sample = self.sequences(self.dataset.trajectories("train", 0).take(np.arange(1)).thinned())
         examples = [
-            self.training_batch(sample, self.tokens(sample), rows, shape.steps, rows)
+            self.training_batch(sample, rows, shape.steps, rows)
             for shape in shapes
             for rows in [np.zeros(buckets.rows_per_host(shape, host[1]), np.int64)]
         ]
@@ -160,54 +174,49 @@ class NetworkLinker(Linker):
             steps_per_epoch=steps,
             epochs=self.recipe.epochs,
             evaluate=evaluate,
+            precision=self._precision,
+            rows_at_once=self.rows_at_once,
             constants=table,
             averaging=self.settings.averaging,
         )
 
+    def _shapes_for(self, histogram: np.ndarray) -> list[buckets.Shape]:
+        choose = buckets.choose_shapes if self.settings.batching == "by_length" else buckets.shuffled_shapes
+        most = MAX_TRANSFORMER_SHAPES if self.has_transformer else buckets.MAX_SHAPES
+        return choose(histogram, self.recipe.batch_size, most)
+
     def _plan(
-        self, shard: int, shapes: list[buckets.Shape], host: Host, random: np.random.Generator
+        self, shard: int, epoch: int, shapes: list[buckets.Shape], random: np.random.Generator
     ) -> list[tuple[int, np.ndarray]]:
         """Every host plans for all, from the lengths alone, and so takes the same steps in the same shapes."""
-        lengths = self.dataset.lengths("train", shard)
-        by_host = [lengths[host_rows(len(lengths), (number, host[1]))] for number in range(host[1])]
+        lengths, (own, count) = self.training_lengths(shard, epoch), hosts.this_host()
+        by_host = [lengths[host_rows(len(lengths), (number, count))] for number in range(count)]
         planned = buckets.plan(by_host, shapes, random, by_length=self.settings.batching == "by_length")
-        return [(shape, rows[host[0]]) for shape, rows in planned]
+        return [(shape, rows[own]) for shape, rows in planned]
 
-    def training_batch(
-        self, trajectories: Trajectories, tokens: np.ndarray, rows: np.ndarray, steps: int, seeds: np.ndarray
-    ) -> Batch:
-        return _batch(trajectories, tokens, rows, steps) | {
-            "user": trajectories.user[rows].astype(np.int32),
+    def training_batch(self, sequences: Sequences, rows: np.ndarray, steps: int, seeds: np.ndarray) -> Batch:
+        return sequences.batch(rows, steps) | {
             # Over the full size, so that a trajectory weighs the same in a small batch as in a full one.
             "weight": np.full(len(rows), 1 / self.recipe.batch_size, np.float32),
             "seed": seeds.astype(np.uint32),
         }
 
+    def _ready_inference(self) -> Inference:
+        if not self._weights_are_placed:
+            self._inference.use(weights.unflatten(self.arrays), self.arrays["table"])
+            self._weights_are_placed = True
+        return self._inference
+
+    def validation_accuracy(self) -> float | None:
+        hits = count = 0
+        for shard in self.dataset.shards("validation"):
+            sequences = self._shard("validation", shard, hosts.this_host())
+            hits += self._ready_inference().hits(sequences)
+            count += len(sequences.lengths)
+        hits, count = hosts.total(hits, count)
+        return hits / count if count else None
+
     def score(self, queries: Trajectories) -> Scores:
         self._refuse_long(queries.lengths)
-        if not self._placed:
-            dtype = hosts.compute_type(self.training.precision)
-            inputs = in_precision((weights.unflatten(self.arrays), self.arrays["table"]), dtype)
-            self._placed = [jax.device_put(inputs, device) for device in jax.local_devices()]
-        # The shapes depend on the model alone, so that compiled programs serve every later input.
-        trained = self.arrays["steps"]
-        ladder = np.concatenate([trained, 2 ** np.arange(int(trained[-1]).bit_length(), 15)])
-        rung, tokens = np.searchsorted(ladder, queries.lengths), self.tokens(queries)
-        pending: list[tuple[np.ndarray, jax.Array]] = []
-        for index in np.unique(rung):
-            members, steps = np.flatnonzero(rung == index), int(ladder[index])
-            size = int(np.clip(SCORED_POINTS // steps, 1, SCORED_ROWS))
-            for rows in np.split(members, np.arange(size, len(members), size)):
-                batch = _batch(queries, tokens, np.resize(rows, size), steps)
-                pending.append((rows, self._apply(*self._placed[len(pending) % len(self._placed)], batch)))
-        logits = np.empty((len(queries), self.users), np.float32)
-        for rows, result in pending:
-            logits[rows] = np.asarray(result)[: len(rows)]
-        return Scores.of_all_users(logits)
-
-
-def _batch(trajectories: Trajectories, tokens: np.ndarray, rows: np.ndarray, steps: int) -> Batch:
-    return {
-        "tokens": buckets.padded(tokens, trajectories.offsets, rows, steps),
-        "length": trajectories.lengths[rows].astype(np.int32),
-    }
+        distinct, equal = self.sequences(queries).distinct()
+        return Scores.of_all_users(self._ready_inference().logits(distinct, self.users)).take(equal)

@@ -15,7 +15,8 @@ def _composed(linker: NetworkLinker, pooled: nn.Module, hidden: int) -> nn.Modul
         encoder = Transformer(recipe.units)
     else:
         encoder = Recurrent(recipe.units, recipe.encoder.removeprefix("bi"), recipe.encoder == "bilstm")
-    return SequenceClassifier(encoder, pooled, Classifier(linker.users, hidden, recipe.dropout))
+    classifier = Classifier(linker.users, hidden, recipe.dropout)
+    return SequenceClassifier(encoder, pooled, classifier, one_hot=recipe.encoding == "one_hot")
 
 
 class Tulse(NetworkLinker):

@@ -1,13 +1,16 @@
 """Batches of sequences of like length, in a few shapes chosen to waste the least."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tulse_jax.data import ragged
 
-MAX_SHAPES = 7  # Each costs about a second of compiling on a CPU.
+MAX_SHAPES = 16
+SHAPE_COST_POINTS = 1000
+"""A shape must save this much padding in an epoch. Over twenty epochs on a CPU, that repays its compiling."""
 POINTS_PER_ROW = 256
 """A batch holds at most this many points for each row of a full one, so long sequences come fewer at a time."""
 
@@ -28,6 +31,8 @@ def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES
     best, choices = np.concatenate([[0], np.full(len(lengths), np.inf)]), []
     for _ in range(min(most, len(lengths))):
         total = best[:, None] + cost
+        if best[-1] - total[:, -1].min() < SHAPE_COST_POINTS:
+            break
         choices.append(total.argmin(0))
         best = np.concatenate([[0], total.min(0)])
     shapes, last = [], len(lengths) - 1
@@ -35,16 +40,17 @@ def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES
         if last >= 0:
             steps, count = int(lengths[last]), int(members[choice[last], last])
             room = max(1, min(batch_size, batch_size * POINTS_PER_ROW // steps))
-            shapes.append(Shape(-(-count // -(-count // room)) if count < 4 * room else room, steps))
+            evened = math.ceil(count / math.ceil(count / room))  # So that a few batches are all full.
+            shapes.append(Shape(evened if count < 4 * room else room, steps))
             last = choice[last] - 1
     return shapes[::-1]
 
 
-def shuffled_shapes(histogram: np.ndarray, batch_size: int) -> list[Shape]:
+def shuffled_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES) -> list[Shape]:
     """A shuffled batch is as long as the longest of its sequences."""
     longest = np.diff((np.cumsum(histogram) / histogram.sum()) ** batch_size, prepend=0)
-    counts = np.ceil(longest * 1e6).astype(np.int64)
-    return [Shape(batch_size, shape.steps) for shape in choose_shapes(counts, batch_size)]
+    counts = np.ceil(longest * histogram.sum()).astype(np.int64)
+    return [Shape(batch_size, shape.steps) for shape in choose_shapes(counts, batch_size, most)]
 
 
 def plan(
@@ -73,3 +79,10 @@ def rows_per_host(shape: Shape, hosts: int) -> int:
 def padded(values: np.ndarray, offsets: np.ndarray, rows: np.ndarray, steps: int) -> np.ndarray:
     """[rows, steps, ...]. Past a sequence's end stand other values, which its length must mask."""
     return values.take(offsets[rows, None] + np.arange(steps), axis=0, mode="clip")
+
+
+def filled(values: np.ndarray, rows: int) -> np.ndarray:
+    """With rows of zeros added."""
+    result = np.zeros((rows, *values.shape[1:]), values.dtype)
+    result[: len(values)] = values
+    return result

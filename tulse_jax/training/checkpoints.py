@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import errno
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,11 +13,20 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from tulse_jax import storage
-from tulse_jax.errors import InputError
 from tulse_jax.training.progress import Progress
+from tulse_jax.training.weights import TRANSPOSED_IN_VERSION_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPARE_BYTES = 2**20
+
+
+def _from_version_1(arrays: Any, progress: Progress) -> tuple[Any, Progress]:
+    def laid_out(path: tuple, array: np.ndarray) -> np.ndarray:
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        return array.T if name.endswith(tuple(TRANSPOSED_IN_VERSION_1.values())) else array
+
+    progress.restart_epoch()  # Its steps were counted in other batches.
+    return jax.tree.map_with_path(laid_out, arrays), progress
 
 
 class Checkpoints:
@@ -36,7 +45,7 @@ class Checkpoints:
         """Returns before the files are written; `close` waits for them."""
         progress.saves += 1
         described = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
-        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
+        leaves = [np.array(leaf) for leaf in jax.tree.leaves(arrays)]  # Copies, as the next step reuses the memory.
         items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), progress=ocp.args.JsonSave(described))
         with self._failure_named():
             self._manager.wait_until_finished()
@@ -56,16 +65,19 @@ class Checkpoints:
         except ValueError as error:  # TensorStore's error for any failed write.
             raise OSError(f"Cannot write in {self._manager.directory}: {str(error).rpartition(': ')[2]}") from error
 
-    def restore(self, like: Any) -> tuple[Any, Progress] | None:
+    def restore(self, make_like: Callable[[], Any]) -> tuple[Any, Progress] | None:
+        """The newest, if there is one. `make_like` is only traced, for the tree of the arrays."""
         if (latest := self._manager.latest_step()) is None:
             return None
-        folder = self._manager.directory / str(latest)
+        folder, like = self._manager.directory / str(latest), jax.eval_shape(make_like)
         with storage.damage_named(folder, "Delete that folder, and the run resumes from the save before it."):
             items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), progress=ocp.args.JsonRestore())
             restored = self._manager.restore(latest, args=items)
-            if restored.progress.pop("format_version") > FORMAT_VERSION:
-                raise InputError(f"{folder} is of a newer format. Upgrade tulse-jax.")
-            return jax.tree.unflatten(jax.tree.structure(like), restored.arrays), Progress(**restored.progress)
+            version = restored.progress.pop("format_version")
+            storage.refuse_newer(folder, version, FORMAT_VERSION)
+            arrays = jax.tree.unflatten(jax.tree.structure(like), restored.arrays)
+            progress = Progress(**restored.progress)
+        return _from_version_1(arrays, progress) if version == 1 else (arrays, progress)
 
     def close(self) -> None:
         with self._failure_named():

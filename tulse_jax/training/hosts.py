@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import platformdirs
 import pyarrow as pa
@@ -22,6 +21,8 @@ _MEETINGS = itertools.count()
 
 def start(settings: MachineSettings) -> None:
     """Before any other use of JAX."""
+    # A CPU program then takes its scratch memory from the caller's heap, where `allocator` can keep it.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if settings.compile_cache and not jax.config.values["jax_compilation_cache_dir"]:
         cache = platformdirs.user_cache_path("tulse-jax") / "compiled"
         with contextlib.suppress(OSError):  # A read-only home costs time, and nothing else.
@@ -50,18 +51,25 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def compute_type(precision: str) -> jnp.dtype:
-    if precision == "auto":
-        device = jax.local_devices()[0]
-        ampere_or_later = device.platform == "gpu" and str(getattr(device, "compute_capability", ""))[:1] in "891"
-        precision = "bfloat16" if device.platform == "tpu" or ampere_or_later else "float32"
-    return jnp.dtype(precision)
+_sum_over_devices = jax.pmap(lambda values: jax.lax.psum(values, "devices"), "devices")
+
+
+def start_sum(values: np.ndarray) -> jax.Array:
+    """Of each host's whole numbers, as [1, values]. Only reading it waits for the others."""
+    by_device = np.zeros((jax.local_device_count(), len(values)), np.int32)
+    by_device[0] = values
+    return _sum_over_devices(by_device).addressable_data(0)
+
+
+def total(*counts: int) -> list[int]:
+    """Over the hosts."""
+    if jax.process_count() == 1:
+        return list(counts)
+    return np.asarray(start_sum(np.array(counts)))[0].tolist()
 
 
 def on_any_host(*flags: bool) -> list[bool]:
-    if jax.process_count() == 1:
-        return list(flags)
-    return multihost_utils.process_allgather(np.array(flags)).any(0).tolist()
+    return [count > 0 for count in total(*flags)]
 
 
 def gather(table: pa.Table) -> pa.Table:

@@ -18,3 +18,19 @@ class Progress:
     @property
     def epochs(self) -> int:
         return len(self.losses)
+
+    def restart_epoch(self) -> None:
+        self.step_in_epoch = 0
+        self.loss_so_far = 0.0
+
+    def close_epoch(self, score: float | None) -> bool:
+        """Record the epoch, and say whether it is the best so far."""
+        is_best = score is None or all(earlier is None or score > earlier for earlier in self.scores)
+        self.losses.append(self.loss_so_far / self.step_in_epoch)
+        self.scores.append(score)
+        self.epoch_seconds.append(self.seconds_so_far)
+        self.seconds_so_far = 0.0
+        self.restart_epoch()
+        if is_best:
+            self.best_epoch = self.epochs
+        return is_best

@@ -19,11 +19,11 @@ class TrainSettings(Settings):
     )
     precision: str = setting(
         "auto",
-        "Arithmetic of the networks; weights stay float32. auto: bfloat16 on TPUs and recent NVIDIA GPUs.",
+        "Of the operands of a network's products; all else is float32. auto: bfloat16 where it is faster.",
         choices=("auto", "float32", "bfloat16"),
     )
     checkpoint_seconds: float = setting(
-        180.0, "Save this often inside an epoch, as well as at its end.", least=0, free=True
+        180.0, "Save this often, as well as when training ends or is stopped.", least=0, free=True
     )
 
 

@@ -1,7 +1,7 @@
-"""The one step function, and its compilation by `jit` on one device or by `pmap` on several."""
+"""The one step function, compiled for each shape of batch by `jit` on one device or by `pmap` on several."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
 from typing import Any, NamedTuple
 
 import flax.jax_utils
@@ -11,10 +11,11 @@ import numpy as np
 import optax
 from jax import lax
 
+from tulse_jax.training import buckets
+from tulse_jax.training.compiling import compile_side_by_side, jit
+from tulse_jax.training.precision import in_precision
 from tulse_jax.training.task import Batch, Params, Task
 
-MAX_STEPS_PER_CALL = 32
-MAX_BYTES_PER_CALL = 32 * 2**20
 AXIS = "devices"
 
 
@@ -23,83 +24,68 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
-class Steps(NamedTuple):
-    """Several steps' batches: a stack for each shape, and where each step finds its own."""
-
-    stacks: tuple[Batch, ...]
-    shape: np.ndarray
-    number: np.ndarray
-
-
-def jit(function: Callable, **options: Any) -> Any:
-    """On a CPU, the default preset compiles for a quarter longer and gains nothing here."""
-    quick = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE", "xla_cpu_prefer_vector_width": 512}
-    return jax.jit(function, compiler_options=quick if jax.default_backend() == "cpu" else None, **options)
+def loss_and_gradients(task: Task, params: Params, constants: Any, pieces: Batch) -> tuple[jax.Array, Params]:
+    """Summed over the pieces [pieces, rows, ...] of a batch, which take their turns to save memory."""
+    of_piece = functools.partial(jax.value_and_grad(task.loss), params, constants)
+    if len(jax.tree.leaves(pieces)[0]) == 1:
+        return of_piece(jax.tree.map(lambda array: array[0], pieces))
+    zeros = optax.tree.zeros_like((jnp.zeros(()), params))
+    return lax.scan(lambda total, piece: (optax.tree.add(total, of_piece(piece)), None), zeros, pieces)[0]
 
 
-def in_precision(tree: Any, dtype: jnp.dtype) -> Any:
-    return jax.tree.map(lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree)
-
-
-def train_steps(
-    task: Task, dtype: jnp.dtype, axis: str | None, state: State, constants: Any, steps: Steps
+def train_step(
+    task: Task, axis: str | None, state: State, summed_loss: jax.Array, constants: Any, pieces: Batch
 ) -> tuple[State, jax.Array]:
-    """Returns the new state and the summed loss. One program serves every shape, in any order."""
-
-    def gradient(stack: Batch, params: Params, step: jax.Array) -> tuple[jax.Array, Params]:
-        batch = jax.tree.map(lambda array: array[step], stack)
-        return jax.value_and_grad(lambda p: task.loss(in_precision(p, dtype), constants, batch))(params)
-
-    def train_step(step: jax.Array, carried: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-        state, total = carried
-        branches = [functools.partial(gradient, stack) for stack in steps.stacks]
-        loss, gradients = lax.switch(steps.shape[step], branches, state.params, step)
-        if axis:
-            loss, gradients = lax.psum((loss, gradients), axis)
-        updates, optimizer = task.optimizer.update(gradients, state.optimizer, state.params)
-        return State(optax.apply_updates(state.params, updates), optimizer), total + loss
-
-    return lax.fori_loop(0, steps.number, train_step, (state, jnp.zeros(())))
+    loss, gradients = loss_and_gradients(task, state.params, constants, pieces)
+    if axis:
+        loss, gradients = lax.psum((loss, gradients), axis)
+    updates, optimizer = task.optimizer.update(gradients, state.optimizer, state.params)
+    return State(optax.apply_updates(state.params, updates), optimizer), summed_loss + loss
 
 
 class Stepper:
-    """Holds the state on the devices."""
+    """Holds the state on the devices. Only `take_loss` waits for them."""
 
-    def __init__(self, task: Task, state: State, dtype: jnp.dtype) -> None:
-        self._shapes = task.shapes
-        self._parallel, self._devices = jax.device_count() > 1, jax.local_device_count()
-        size_bytes = sum(array.nbytes for array in jax.tree.leaves(task.shapes))
-        self.steps_per_call = int(np.clip(MAX_BYTES_PER_CALL // size_bytes, 1, MAX_STEPS_PER_CALL))
-        step = functools.partial(train_steps, task, dtype, AXIS if self._parallel else None)
-        self.compiled: Any = jax.pmap(step, AXIS, donate_argnums=0) if self._parallel else jit(step, donate_argnums=0)
+    def __init__(self, task: Task, state: State) -> None:
+        self._task = task
+        self._parallel = jax.device_count() > 1
+        step = in_precision(functools.partial(train_step, task, AXIS if self._parallel else None), task.precision)
+        self.step: Any = jax.pmap(step, AXIS, donate_argnums=0) if self._parallel else jit(step, donate_argnums=0)
         place = flax.jax_utils.replicate if self._parallel else jax.device_put
-        self._state, self._constants = place(state), place(in_precision(task.constants, dtype))
+        self._state, self._constants, self._no_loss = place((state, task.constants, np.float32(0)))
+        self._summed_loss = self._no_loss
 
-    def pack(self, batches: Sequence[tuple[int, Batch]]) -> Steps:
-        """Up to `steps_per_call` batches, with their rows padded and shared out among this host's devices."""
-        devices, capacity = self._devices, self.steps_per_call
+    def arguments(self, pieces: Batch) -> tuple:
+        return self._state, self._summed_loss, self._constants, pieces
 
-        def room(array: np.ndarray) -> np.ndarray:
-            return np.zeros((capacity, len(array) + -len(array) % devices, *array.shape[1:]), array.dtype)
+    def compile(self) -> None:
+        examples = [self.pack(shape, batch) for shape, batch in enumerate(self._task.shapes)]
+        compile_side_by_side(self.step, [self.arguments(pieces) for pieces in examples])
 
-        def shared_out(stack: np.ndarray) -> np.ndarray:
-            return stack.reshape(capacity, devices, -1, *stack.shape[2:]).swapaxes(0, 1)
+    def pack(self, shape: int, batch: Batch) -> Batch:
+        """With rows of zeros to fill its shape, and shared out among this host's devices and their pieces."""
+        example, devices = self._task.shapes[shape], jax.local_device_count()
+        rows = len(jax.tree.leaves(example)[0])
+        pieces = math.ceil(rows / devices / min(rows, self._task.rows_at_once(example)))
+        layout = (devices, pieces, math.ceil(rows / devices / pieces))
 
-        stacks, shape = jax.tree.map(room, tuple(self._shapes)), np.zeros(capacity, np.int32)
-        for step, (shape[step], batch) in enumerate(batches):
-            for name, array in batch.items():
-                stacks[shape[step]][name][step, : len(array)] = array
-        number = np.int32(len(batches))
-        if not self._parallel:
-            return Steps(stacks, shape, np.asarray(number))
-        return Steps(jax.tree.map(shared_out, stacks), np.tile(shape, (devices, 1)), np.full(devices, number))
+        def shared_out(array: np.ndarray) -> np.ndarray:
+            by_device = buckets.filled(array, math.prod(layout)).reshape(*layout, *array.shape[1:])
+            return by_device if self._parallel else by_device[0]
 
-    def run(self, steps: Steps) -> jax.Array:
-        """Starts the steps, and returns their summed loss without waiting for it."""
-        self._state, loss = self.compiled(self._state, self._constants, steps)
-        return loss.addressable_data(0)
+        return {name: shared_out(array) for name, array in batch.items()}
+
+    def run(self, pieces: Batch) -> None:
+        self._state, self._summed_loss = self.step(*self.arguments(pieces))
+
+    def take_loss(self) -> float:
+        """Summed over the steps since it was last taken."""
+        summed_loss, self._summed_loss = self._summed_loss, self._no_loss
+        return float(self._on_one_device(summed_loss))
 
     def state(self) -> State:
-        """A copy on the host."""
-        first = 0 if self._parallel else ...
-        return jax.tree.map(lambda array: np.array(array.addressable_data(0))[first], self._state)
+        """On one device, and good until the next step, which reuses its memory."""
+        return jax.tree.map(self._on_one_device, self._state)
+
+    def _on_one_device(self, array: jax.Array) -> jax.Array:
+        return array.addressable_data(0)[0] if self._parallel else array

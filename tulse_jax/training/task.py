@@ -1,6 +1,7 @@
 """All that the loop knows of a model."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,9 +25,13 @@ class Task:
     batches: Callable[[int], Iterator[tuple[int, Batch]]]
     """This host's batches in an epoch, each with the index of its shape. The same at every call."""
     steps_per_epoch: int
+    """For schedules and the progress bar. An epoch may take a few more or fewer."""
     epochs: int
     evaluate: Callable[[Params], float | None]
-    """Higher is better. None where there is no validation set, and the last epoch then counts as best."""
+    """Of weights on the device. Higher is better. None with no validation set, and the last epoch is then best."""
+    precision: str = "float32"
+    rows_at_once: Callable[[Batch], float] = lambda _: math.inf
+    """How many rows like these a device has room for. It sums the gradients of a larger batch piece by piece."""
     constants: Any = None
     averaging: float = 0.0
     """What is evaluated and kept is a running average of the weights, with this share for earlier epochs."""

@@ -19,9 +19,9 @@ from tulse_jax.linking.evidence.retrieval import MOST_CANDIDATES
 from tulse_jax.linking.evidence.statistics import View
 from tulse_jax.linking.linker import Linker
 from tulse_jax.linking.scores import Scores
-from tulse_jax.training import hosts, weights
+from tulse_jax.training import precision, weights
+from tulse_jax.training.compiling import jit
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.step import in_precision, jit
 from tulse_jax.training.task import Batch, Params
 
 MANY_USERS, CANDIDATES_AMONG_MANY = 10_000, 24
@@ -33,7 +33,7 @@ class EvidenceLinker(Linker):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._apply = jit(EvidenceNetwork().apply)
+        self._apply = jit(precision.in_precision(EvidenceNetwork().apply, precision.resolve(self.training.precision)))
         self._timezone, self._split = self.dataset.read_settings.timezone, self.dataset.manifest["split"]
         self.arrays.setdefault(
             "candidates", np.array(CANDIDATES_AMONG_MANY if self.users > MANY_USERS else MOST_CANDIDATES)
@@ -71,8 +71,7 @@ class EvidenceLinker(Linker):
         count = len(batch["users"])
         if count < packs.PACKS_AT_ONCE:
             batch = {name: np.resize(a, (packs.PACKS_AT_ONCE, *a.shape[1:])) for name, a in batch.items()}
-        inputs = in_precision((params, self.arrays["scaling"]), hosts.compute_type(self.training.precision))
-        return batch["users"][:count], np.asarray(self._apply(*inputs, batch))[:count]
+        return batch["users"][:count], np.asarray(self._apply(params, self.arrays["scaling"], batch))[:count]
 
     def _opinion(self, layout: list[np.ndarray], weighed: Iterable[tuple[np.ndarray, np.ndarray]]) -> Opinion:
         slots, gallery = np.concatenate(layout), self._index[0]

@@ -20,15 +20,16 @@ class EvidenceNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, scaling: jax.Array, batch: Batch) -> jax.Array:
-        dtype = scaling.dtype
-        member = (batch["slot"][:, None] == jnp.arange(batch["users"].shape[1])[:, None]).astype(dtype)
+        member = (batch["slot"][:, None] == jnp.arange(batch["users"].shape[1])[:, None]).astype(jnp.float32)
         listed, count = jnp.asarray(batch["users"]) >= 0, jnp.maximum(member.sum(-1), 1)[..., None, None]
 
-        hidden = nn.relu(dense((batch["statistics"].astype(dtype) - scaling[0]) * scaling[1], self.width, "point"))
+        hidden = nn.relu(
+            dense((batch["statistics"].astype(jnp.float32) - scaling[0]) * scaling[1], self.width, "point")
+        )
         hidden = nn.relu(dense(hidden, self.pooled_width, "point_out"))
         # A point's evidence for one candidate counts against the others, as in Bayes' rule.
         votes = dense(hidden, 4, "votes")
-        is_candidate = jnp.einsum("bsp,bsc->bpc", member, listed.astype(dtype))[..., None]
+        is_candidate = jnp.einsum("bsp,bsc->bpc", member, listed.astype(jnp.float32))[..., None]
         shares = masked_softmax(votes, is_candidate, axis=2)
         values = jnp.concatenate([hidden, votes, shares, hidden[..., :8] ** 2], -1)
         summed = jnp.einsum("bsp,bpcd->bscd", member, values)
@@ -39,6 +40,6 @@ class EvidenceNetwork(nn.Module):
         logits = dense(hidden, 1, "logit")[..., 0] + summed[..., self.pooled_width] / jnp.sqrt(count[..., 0])
 
         favourite = jnp.einsum("bsc,bscd->bsd", masked_softmax(logits, listed), hidden)
-        others = dense(nn.relu(dense(favourite, self.width, "doubt")), 2, "others").astype(jnp.float32)
-        logits = jnp.where(listed, logits.astype(jnp.float32), -1e30)
+        others = dense(nn.relu(dense(favourite, self.width, "doubt")), 2, "others")
+        logits = jnp.where(listed, logits, -1e30)
         return jnp.concatenate([nn.log_softmax(logits), others], -1)

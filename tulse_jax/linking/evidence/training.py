@@ -15,7 +15,7 @@ from tulse_jax.linking.evidence.known import Known
 from tulse_jax.linking.evidence.marks import marks_of
 from tulse_jax.linking.evidence.network import ABSENT, MISSED, EvidenceNetwork
 from tulse_jax.linking.evidence.statistics import View
-from tulse_jax.training import hosts
+from tulse_jax.training import hosts, precision
 from tulse_jax.training.settings import TrainSettings
 from tulse_jax.training.task import Batch, Params, Task
 
@@ -107,5 +107,6 @@ def task_of(
         steps_per_epoch=steps,
         epochs=settings.epochs or EPOCHS,
         evaluate=evaluate,
+        precision=precision.resolve(settings.precision),
         constants=scaling,
     )

@@ -1,0 +1,108 @@
+"""The LSTM, with all its directions in one `lax.scan`.
+
+Arrays are [directions, steps, rows, width], so that the kernel's gradient is one product over steps and rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tulse_jax.layers.products import operand, product, summed_outer_products
+
+# sigmoid(x) is tanh(x / 2) / 2 + 1 / 2, so one tanh serves the input, forget and output gates and the candidate.
+GATE_SCALES = np.array([0.5, 0.5, 1.0, 0.5], np.float32)
+
+
+class Cell(NamedTuple):
+    output: jax.Array
+    memory: jax.Array
+    gates: jax.Array
+
+
+def lstm_cell(memory: jax.Array, gate_inputs: jax.Array, mask: jax.Array) -> Cell:
+    """TULSE, equations 2 to 7."""
+    scales = np.repeat(GATE_SCALES, memory.shape[-1])
+    # Shut gates empty the state on padding, so the backward direction starts at each row's own end.
+    gates = (scales * jnp.tanh(scales * gate_inputs) + (1 - scales)) * mask[..., None]
+    input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
+    memory = forget_gate * memory + input_gate * candidate
+    return Cell(output_gate * jnp.tanh(memory), memory, gates)
+
+
+def _cell_gradient(
+    cell: Cell, earlier_memory: jax.Array, by_output: jax.Array, by_memory: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The gradients by the earlier memory and by the gates' inputs."""
+    input_gate, forget_gate, candidate, output_gate = jnp.split(cell.gates, 4, axis=-1)
+    squashed = jnp.tanh(cell.memory)
+    by_memory += by_output * output_gate * (1 - squashed**2)
+    by_gate = [
+        by_memory * candidate * input_gate * (1 - input_gate),
+        by_memory * earlier_memory * forget_gate * (1 - forget_gate),
+        by_memory * input_gate * (1 - candidate**2),
+        by_output * squashed * output_gate * (1 - output_gate),
+    ]
+    return by_memory * forget_gate, jnp.concatenate(by_gate, -1)
+
+
+def _read(history: jax.Array, step: jax.Array | int) -> jax.Array:
+    return lax.dynamic_index_in_dim(history, step, axis=1, keepdims=False, allow_negative_indices=False)
+
+
+def _write(history: jax.Array, values: jax.Array, step: jax.Array | int) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(history, values, step, axis=1, allow_negative_indices=False)
+
+
+def _forward(kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> tuple[jax.Array, tuple]:
+    kernel = operand(kernel)
+    steps = inputs.shape[1]
+
+    def advance(carried: tuple, step: jax.Array) -> tuple[tuple, None]:
+        output, memory, history = carried
+        cell = lstm_cell(memory, _read(inputs, step) + product(output, kernel), _read(mask, step))
+        return (cell.output, cell.memory, Cell(*map(_write, history, cell, [step] * 3))), None
+
+    # The first step has no recurrent product, and half of all check-in trajectories have no other step.
+    first = lstm_cell(jnp.zeros(kernel.shape[1]), inputs[:, 0], mask[:, 0])
+    history = Cell(*(jnp.pad(part[:, None], ((0, 0), (0, steps - 1), (0, 0), (0, 0))) for part in first))
+    (_, _, history), _ = lax.scan(advance, (first.output, first.memory, history), jnp.arange(1, steps))
+    return history.output, (kernel, history)
+
+
+def _backward(saved: tuple, by_outputs: jax.Array) -> tuple[jax.Array | None, jax.Array, None]:
+    kernel, history = saved
+    steps = by_outputs.shape[1]
+
+    def cell_at(step: jax.Array | int) -> Cell:
+        return Cell(*(_read(part, step) for part in history))
+
+    def retreat(carried: tuple, step: jax.Array) -> tuple[tuple, None]:
+        by_output, by_memory, by_inputs = carried
+        by_output += _read(by_outputs, step)
+        by_memory, by_gates = _cell_gradient(cell_at(step), cell_at(step - 1).memory, by_output, by_memory)
+        return (product(by_gates, kernel, transposed=True), by_memory, _write(by_inputs, by_gates, step)), None
+
+    zeros = jnp.zeros_like(by_outputs[:, 0])
+    start = zeros, zeros, jnp.zeros_like(history.gates)
+    (by_output, by_memory, by_inputs), _ = lax.scan(retreat, start, jnp.arange(1, steps), reverse=True)
+    _, by_gates = _cell_gradient(cell_at(0), zeros, by_output + by_outputs[:, 0], by_memory)
+    by_inputs = _write(by_inputs, by_gates, 0)
+    if steps == 1:
+        return None, by_inputs, None
+
+    # One large product after the scan, in place of a small one at every step.
+    earlier_outputs = jnp.pad(history.output[:, :-1], ((0, 0), (1, 0), (0, 0), (0, 0)))
+    by_kernel = summed_outer_products(lax.collapse(earlier_outputs, 1, 3), lax.collapse(by_inputs, 1, 3))
+    return by_kernel, by_inputs, None
+
+
+@jax.custom_vjp
+def lstm(kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> jax.Array:
+    """The outputs, from kernels [directions, units, 4 * units] and inputs that are already projected."""
+    return _forward(kernel, inputs, mask)[0]
+
+
+lstm.defvjp(_forward, _backward)

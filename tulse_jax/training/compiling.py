@@ -1,0 +1,58 @@
+"""XLA's options for each kind of device, and compiling several shapes at once."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+from tulse_jax.console import progress_bar
+from tulse_jax.training.allocator import release_freed_memory
+from tulse_jax.training.precision import nvidia_generation
+
+CPU_OPTIONS = {
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # The default compiles for longer and gains nothing.
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # Without it, Adam updates a copy of the largest weight.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+NVIDIA_OPTIONS = {
+    # Scans join the step's CUDA graph, with each of their turns recorded.
+    "xla_gpu_enable_command_buffer": "WHILE",
+    "xla_gpu_command_buffer_unroll_loops": True,
+}
+
+
+def is_known(name: str, value: Any) -> bool:
+    """XLA's options come and go between releases."""
+    try:
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """Those that this XLA knows and that the user's `XLA_FLAGS` leaves open."""
+    wanted = CPU_OPTIONS if jax.default_backend() == "cpu" else NVIDIA_OPTIONS if nvidia_generation() else {}
+    users_flags = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in wanted.items() if name not in users_flags and is_known(name, value)}
+
+
+def jit(function: Callable, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=compiler_options(), **options)
+
+
+def compile_side_by_side(function: Any, calls: Sequence[tuple]) -> None:
+    """So that calls with these arguments find their programs. Tracing needs Python, and compiling does not."""
+    # Hosts tune their GPU kernels together, and must therefore compile in the same order.
+    threads = os.cpu_count() if jax.process_count() == 1 else 1
+    with ThreadPoolExecutor(threads) as pool, progress_bar() as bar:
+        task = bar.add_task("Compiling", total=len(calls))
+        for compiling in [pool.submit(function.lower(*arguments).compile) for arguments in calls]:
+            compiling.result()
+            bar.advance(task)
+    release_freed_memory()
