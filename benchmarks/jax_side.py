@@ -1,5 +1,6 @@
 """Our side of the benchmark, through the code that the commands run."""
 
+import contextlib
 import dataclasses
 import time
 from pathlib import Path
@@ -54,6 +55,8 @@ class JaxSide:
         self.stepper = Stepper(self.task, state)
         self.stepper.compile()
         self.compile_seconds = time.perf_counter() - started
+        self.over_all_epochs = contextlib.ExitStack()  # As in the loop.
+        self.over_all_epochs.enter_context(freed_memory_kept())
         self.model.arrays |= weights.flatten(self.params)
 
     def describe(self) -> dict[str, Any]:
@@ -87,10 +90,9 @@ class JaxSide:
         np.savez(Path(path), **self.model.arrays | data | expected | sizes | {"rows": rows, "logits": logits})
 
     def train(self) -> None:
-        with freed_memory_kept():
-            for _ in loop.run_steps(self.task, self.stepper, Progress()):
-                pass
-            self.stepper.take_loss()
+        for _ in loop.run_steps(self.task, self.stepper, Progress()):
+            pass
+        self.stepper.take_loss()
 
     def infer(self) -> None:
         if isinstance(self.model, Tulse):

@@ -80,18 +80,13 @@ def attention_weights(outputs: jax.Array, scales: jax.Array, mask: jax.Array) ->
     return total / jnp.maximum(mask.sum(1), 1)[:, None, None]
 
 
-def attended(outputs: jax.Array, scales: jax.Array, mask: jax.Array) -> jax.Array:
-    """Each head's weighted sum of row-major outputs, averaged over the queries: [rows, heads, width]."""
-
-    def of_group(group: tuple[jax.Array, jax.Array]) -> jax.Array:
-        # The mean over queries commutes with the weighted sum, so the values are met only once.
-        return matmul(attention_weights(group[0], scales, group[1]), group[0])
-
+def _attention_weights_by_groups(outputs: jax.Array, scales: jax.Array, mask: jax.Array) -> jax.Array:
     if jax.default_backend() != "cpu" or mask.size <= CACHED_POINTS:
-        return of_group((outputs, mask))
+        return attention_weights(outputs, scales, mask)
     size = math.ceil(len(mask) / math.ceil(mask.size / CACHED_POINTS))
     groups = _in_blocks(outputs, size, axis=0), _in_blocks(mask, size, axis=0)
-    return lax.collapse(lax.map(of_group, groups), 0, 2)[: len(mask)]
+    weights = lax.map(lambda group: attention_weights(group[0], scales, group[1]), groups)
+    return lax.collapse(weights, 0, 2)[: len(mask)]
 
 
 class AttentionPooling(nn.Module):
@@ -104,7 +99,8 @@ class AttentionPooling(nn.Module):
         scales = self.param("scales", nn.initializers.normal(1.0), (self.heads, outputs.shape[-1]))
         outputs = contiguous(outputs.swapaxes(0, 1))
         if outputs.shape[1] > 1:
-            outputs = attended(outputs, scales, contiguous(mask.T))
+            # The mean over queries commutes with the weighted sum, so the values are met only once.
+            outputs = matmul(_attention_weights_by_groups(outputs, scales, contiguous(mask.T)), outputs)
         return jnp.concatenate([outputs * scales, final[:, None]], 1).reshape(len(final), -1)
 
 
