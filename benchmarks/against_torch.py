@@ -90,7 +90,7 @@ def arithmetic(path: str) -> tuple[float, float]:
     inputs = 2 * size["encoder/forward_input"] * lengths.sum()
     recurrent = 2 * size["encoder/forward_kernel"] * (lengths - 1).sum()
     attention = size["pooling/scales"] * (lengths[lengths > 1] ** 2).sum()
-    head = (size["classifier/hidden/weight"] + size["classifier/logits/kernel"]) * len(lengths)
+    head = (size["classifier/hidden/transposed_kernel"] + size["classifier/logits/kernel"]) * len(lengths)
     return 4 * (inputs + attention) + 6 * (recurrent + head), 2 * (inputs + recurrent + attention + head)
 
 

@@ -69,7 +69,7 @@ class Tulse(nn.Module):
         self.tuning, self.table = tuning, nn.Buffer(own["table"])
         self.lstm = nn.LSTM(self.table.shape[1], len(own["encoder/forward_kernel"]), bidirectional=True)
         self.scales = nn.Parameter(own["pooling/scales"])
-        self.hidden = nn.Linear(*own["classifier/hidden/weight"].T.shape)
+        self.hidden = nn.Linear(*own["classifier/hidden/transposed_kernel"].T.shape)
         self.logits = nn.Linear(*own["classifier/logits/kernel"].shape)
         with torch.no_grad():
             for name, view in self.by_name(lambda weight: weight).items():
@@ -93,7 +93,7 @@ class Tulse(nn.Module):
                 f"encoder/{direction}_kernel": kernel.T,
             }
         return found | {
-            "classifier/hidden/weight": part(self.hidden.weight),
+            "classifier/hidden/transposed_kernel": part(self.hidden.weight),
             "classifier/hidden/bias": part(self.hidden.bias),
             "classifier/logits/kernel": part(self.logits.weight).T,
             "classifier/logits/bias": part(self.logits.bias),

@@ -14,7 +14,6 @@ from tulse_jax.settings import Settings, refuse_changed
 from tulse_jax.training import hosts
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
-from tulse_jax.training.weights import TRANSPOSED_IN_VERSION_1
 
 FORMAT_VERSION = 1
 ARRAYS_VERSION = 2
@@ -104,11 +103,7 @@ class Run:
         mend = "Delete metrics.json beside it, and run the launch.train command again."
         with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
             arrays = dict(stored)
-        version = int(arrays.pop("format_version", 1))
-        storage.refuse_newer(path, version, ARRAYS_VERSION)
-        for then, now in TRANSPOSED_IN_VERSION_1.items():
-            if version == 1 and then in arrays:
-                arrays[now] = arrays.pop(then).T
+        storage.refuse_newer(path, int(arrays.pop("format_version", 1)), ARRAYS_VERSION)
         return arrays
 
 

@@ -47,7 +47,7 @@ def the_papers_equations(params, points):
     ]
     semantic = np.concatenate([np.mean(contexts, 0), forward[-1], backward[-1]])
     hidden, last = weights["classifier"]["hidden"], weights["classifier"]["logits"]
-    return np.maximum(hidden["weight"] @ semantic + hidden["bias"], 0) @ last["kernel"] + last["bias"]
+    return np.maximum(hidden["transposed_kernel"] @ semantic + hidden["bias"], 0) @ last["kernel"] + last["bias"]
 
 
 def expected_logits(params, batch):
@@ -179,3 +179,18 @@ def test_in_bfloat16_the_memory_keeps_small_changes_over_a_long_track():
     params = {"params": {"forward_input": open_gates, "forward_kernel": np.zeros((1, 4), np.float32)}}
     with jax.default_matmul_precision(products.BFLOAT16):
         assert lstm.apply(params, points, mask)[1].item() == pytest.approx(np.tanh(1000 / 1024), rel=1e-3)
+
+
+def test_a_subclass_of_the_encoder_is_not_bypassed():
+    class Blind(Recurrent):
+        def __call__(self, points, mask):
+            return super().__call__(0 * points, mask)
+
+    network, table = TULSE.clone(encoder=Blind(4), one_hot=True), np.eye(21, 20, dtype=np.float32)
+    batch = batch_of([3, 3], 3)
+    params = jax.jit(network.init)(jax.random.key(0), table, batch)
+    for scoring in (network, network.clone(one_hot=False)):
+        first, second = jax.jit(scoring.apply)(
+            params, scoring.apply(params, table, 1, method="table_for_scoring"), batch
+        )
+        np.testing.assert_allclose(first, second, atol=1e-7)

@@ -140,3 +140,20 @@ def test_auto_takes_bfloat16_where_it_is_faster(device, cpu_has_bfloat16, units,
 def test_an_option_that_xla_does_not_know_is_left_out():
     assert compiling.is_known("xla_cpu_prefer_vector_width", 512)
     assert not compiling.is_known("xla_gpu_no_such_option", True)
+
+
+def test_the_options_for_nvidia_are_known_and_keep_kernels_in_the_graph():
+    assert all(compiling.is_known(*option) for option in compiling.NVIDIA_OPTIONS.items())
+    assert {"FUSION", "CUBLAS", "WHILE"} <= set(compiling.NVIDIA_OPTIONS["xla_gpu_enable_command_buffer"].split(","))
+
+
+@pytest.mark.parametrize("variant", [{}, {"encoder": "gru"}, {"model": "maintul"}])
+def test_a_step_is_float32_in_a_program_that_enables_64_bits(tulse, variant):
+    with jax.enable_x64():
+        task = task_of(tulse, **variant)
+        state = jax.eval_shape(functools.partial(initial_state, task, 0))
+        pieces = {name: np.stack([array] * 2) for name, array in task.shapes[0].items()}
+        stepped, _ = jax.eval_shape(
+            functools.partial(train_step, task, None), state, np.float32(0), task.constants, pieces
+        )
+    assert {weight.dtype.name for weight in jax.tree.leaves(stepped.params)} == {"float32"}

@@ -41,15 +41,15 @@ def dense(values: jax.Array, width: int, name: str, product: Callable = dense_pr
 
 
 class NarrowingDense(nn.Module):
-    """A dense layer from many inputs. Its weight is [outputs, inputs], which a CPU multiplies without repacking."""
+    """A dense layer from many inputs. Its kernel is [outputs, inputs], which a CPU multiplies without repacking."""
 
     width: int
 
     @nn.compact
     def __call__(self, values: jax.Array) -> jax.Array:
         init = fan_in_uniform(values.shape[-1])
-        weight = self.param("weight", init, (self.width, values.shape[-1]))
-        return matmul(values, weight, transposed=True) + self.param("bias", init, (self.width,))
+        kernel = self.param("transposed_kernel", init, (self.width, values.shape[-1]))
+        return matmul(values, kernel, transposed=True) + self.param("bias", init, (self.width,))
 
 
 class Classifier(nn.Module):

@@ -66,7 +66,7 @@ def _forward(kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> tuple[jax
         return (cell.output, cell.memory, Cell(*map(_write, history, cell, [step] * 3))), None
 
     # The first step has no recurrent product, and half of all check-in trajectories have no other step.
-    first = lstm_cell(jnp.zeros(kernel.shape[1]), inputs[:, 0], mask[:, 0])
+    first = lstm_cell(jnp.zeros(kernel.shape[1], inputs.dtype), inputs[:, 0], mask[:, 0])
     history = Cell(*(jnp.pad(part[:, None], ((0, 0), (0, steps - 1), (0, 0), (0, 0))) for part in first))
     (_, _, history), _ = lax.scan(advance, (first.output, first.memory, history), jnp.arange(1, steps))
     return history.output, (kernel, history)

@@ -116,8 +116,8 @@ class ScoredPooling(nn.Module):
 
     @nn.compact
     def __call__(self, outputs: jax.Array, final: jax.Array, mask: jax.Array) -> jax.Array:
-        hidden = jnp.tanh(nn.Dense(outputs.shape[-1], dot_general=dense_product)(outputs))
-        scores = nn.Dense(1, use_bias=False)(hidden)
+        hidden = jnp.tanh(nn.Dense(outputs.shape[-1], dot_general=dense_product, name="Dense_1")(outputs))
+        scores = nn.Dense(1, use_bias=False, name="Dense_0")(hidden)  # Stored models have these names.
         return (masked_softmax(scores, mask[..., None], axis=0) * outputs).sum(0)
 
 

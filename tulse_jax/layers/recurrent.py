@@ -22,7 +22,7 @@ def gru(kernel: jax.Array, bias: jax.Array, inputs: jax.Array, mask: jax.Array) 
         return state, state
 
     directions, _, rows = mask.shape
-    start = jnp.zeros((directions, rows, kernel.shape[1]))
+    start = jnp.zeros((directions, rows, kernel.shape[1]), inputs.dtype)
     return lax.scan(advance, start, (inputs.swapaxes(0, 1), mask.swapaxes(0, 1)))[1].swapaxes(0, 1)
 
 

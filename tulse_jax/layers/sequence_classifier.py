@@ -39,14 +39,14 @@ class SequenceClassifier(nn.Module):
         if isinstance(table, ProjectedTable):
             looked_up = jax.vmap(lambda rows, index: rows[index].mean(2))(table.gate_inputs, encoder.each_way(tokens))
             return encoder.recur(looked_up, mask)
-        if self.one_hot and isinstance(encoder, Recurrent):
+        if self.one_hot and type(encoder) is Recurrent:  # A subclass may do more with the points.
             return encoder.recur(encoder.project_one_hot(encoder.each_way(tokens), table.shape[1]), mask)
         return encoder(table[tokens].sum(2), mask)
 
     def table_for_scoring(self, table: jax.Array, tokens_per_point: int) -> jax.Array | ProjectedTable:
         """Once the weights are fixed, a cell need only be projected once, however often it is visited."""
         encoder = self.encoder
-        if self.one_hot or not isinstance(encoder, Recurrent):
+        if self.one_hot or type(encoder) is not Recurrent:
             return table
         if len(encoder.directions) * len(table) * encoder.gate_width > MAX_PROJECTED_VALUES:
             return table

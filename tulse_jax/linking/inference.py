@@ -17,17 +17,20 @@ from tulse_jax.training.compiling import compile_side_by_side, jit
 from tulse_jax.training.precision import in_precision
 from tulse_jax.training.task import Batch, Params
 
-BATCH_POINTS = 2048
-BATCH_ROWS = 256
+CPU_BATCH_POINTS = 2048
+ACCELERATOR_BATCH_POINTS = 16_384
+POINTS_PER_ROW = 8
+"""The least that a row counts for, since each costs a pass through the classifier."""
 LENGTHS_PER_DOUBLING = 4
-CPU_BATCHES_AT_ONCE = 2
-"""While one is between products, the other keeps the cores busy."""
+BATCHES_AT_ONCE = 2
+"""While one is between products, the other keeps a CPU's cores busy."""
 
 
 def scoring_shapes(longest: int) -> list[buckets.Shape]:
     doublings = np.arange(math.ceil(math.log2(longest) * LENGTHS_PER_DOUBLING) + 1) / LENGTHS_PER_DOUBLING
     ladder = np.unique(np.round(2**doublings).astype(int)).tolist()
-    return [buckets.Shape(int(np.clip(BATCH_POINTS // steps, 1, BATCH_ROWS)), steps) for steps in ladder]
+    points = CPU_BATCH_POINTS if jax.default_backend() == "cpu" else ACCELERATOR_BATCH_POINTS
+    return [buckets.Shape(max(1, points // max(steps, POINTS_PER_ROW)), steps) for steps in ladder]
 
 
 class Inference:
@@ -48,7 +51,7 @@ class Inference:
         self._compiled: set[int] = set()
 
     def use(self, params: Params, table: Any) -> None:
-        if isinstance(self._network, SequenceClassifier):
+        if type(self._network) is SequenceClassifier:  # A subclass may do more with the table.
             table = self._table_for_scoring(params, table)
         self._weights = [jax.device_put((params, table), device) for device in jax.local_devices()]
 
@@ -66,7 +69,7 @@ class Inference:
         if new:
             compile_side_by_side(self._answer, [arguments(number) for number in new.values()])
             self._compiled.update(new)
-        with freed_memory_kept(), ThreadPoolExecutor(CPU_BATCHES_AT_ONCE) as pool:
+        with freed_memory_kept(), ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
             answers = pool.map(lambda number: self._answer(*arguments(number)), range(len(planned)))
             return [(rows, logits, hits) for (_, [rows]), (logits, hits) in zip(planned, answers, strict=True)]
 

@@ -75,8 +75,17 @@ class NetworkLinker(Linker):
     def _inference(self) -> Inference:
         # A model that was trained in float32 gives the same answers on every device.
         scoring = self._precision if self.arrays.get("trained_in_bfloat16") else "float32"
-        tokens_per_point = self.tokens(Trajectories.join([])).shape[1]
-        return Inference(self.network, tokens_per_point, MAX_POINTS, scoring)
+        return Inference(self.network, self._tokens_per_point, MAX_POINTS, scoring)
+
+    @property
+    def _tokens_per_point(self) -> int:
+        return self.tokens(Trajectories.join([])).shape[1]
+
+    def _initial_params(self, key: jax.Array) -> Params:
+        """From one point, since no weight depends on a batch's shape."""
+        one, rows = np.ones(1, np.int32), np.zeros(1, np.int32)
+        point = Sequences(np.zeros((1, self._tokens_per_point), np.int32), lengths=one, user=rows)
+        return self.network.init(key, jnp.asarray(self.arrays["table"][-1:]), self.training_batch(point, rows, 1, rows))
 
     @abc.abstractmethod
     def build(self) -> nn.Module:
@@ -126,6 +135,7 @@ class NetworkLinker(Linker):
 
         params, progress = train(self.task(), self.training, checkpoints)
         self.set_params(params)
+        self.arrays["trained_in_bfloat16"] = np.array(progress.in_bfloat16)
         return progress
 
     def set_params(self, params: Params) -> None:
@@ -164,9 +174,8 @@ class NetworkLinker(Linker):
             for shape in shapes
             for rows in [np.zeros(buckets.rows_per_host(shape, host[1]), np.int64)]
         ]
-        table = self.arrays["table"]
         return Task(
-            init=lambda key: self.network.init(key, jnp.zeros((1, table.shape[1])), examples[0]),
+            init=self._initial_params,
             loss=self.loss,
             optimizer=optax.adam(paper_schedule(self.recipe.learning_rate, steps)),
             shapes=examples,
@@ -176,7 +185,7 @@ class NetworkLinker(Linker):
             evaluate=evaluate,
             precision=self._precision,
             rows_at_once=self.rows_at_once,
-            constants=table,
+            constants=self.arrays["table"],
             averaging=self.settings.averaging,
         )
 
@@ -203,7 +212,10 @@ class NetworkLinker(Linker):
 
     def _ready_inference(self) -> Inference:
         if not self._weights_are_placed:
-            self._inference.use(weights.unflatten(self.arrays), self.arrays["table"])
+            params = weights.unflatten(self.arrays)
+            if any(name.endswith("hidden/kernel") for name in self.arrays):
+                params = weights.from_version_1(params, jax.eval_shape(self._initial_params, jax.random.key(0)))
+            self._inference.use(params, self.arrays["table"])
             self._weights_are_placed = True
         return self._inference
 

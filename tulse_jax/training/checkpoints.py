@@ -14,7 +14,7 @@ from etils import epath
 
 from tulse_jax import storage
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.weights import TRANSPOSED_IN_VERSION_1
+from tulse_jax.training.weights import TRANSPOSED
 
 FORMAT_VERSION = 2
 SPARE_BYTES = 2**20
@@ -23,7 +23,7 @@ SPARE_BYTES = 2**20
 def _from_version_1(arrays: Any, progress: Progress) -> tuple[Any, Progress]:
     def laid_out(path: tuple, array: np.ndarray) -> np.ndarray:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
-        return array.T if name.endswith(tuple(TRANSPOSED_IN_VERSION_1.values())) else array
+        return array.T if name.endswith(TRANSPOSED) else array
 
     progress.restart_epoch()  # Its steps were counted in other batches.
     return jax.tree.map_with_path(laid_out, arrays), progress

@@ -19,8 +19,8 @@ CPU_OPTIONS = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 NVIDIA_OPTIONS = {
-    # Scans join the step's CUDA graph, with each of their turns recorded.
-    "xla_gpu_enable_command_buffer": "WHILE",
+    # Scans join the step's CUDA graph, with each of their turns recorded. This list replaces XLA's own.
+    "xla_gpu_enable_command_buffer": "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE",
     "xla_gpu_command_buffer_unroll_loops": True,
 }
 

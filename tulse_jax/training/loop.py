@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 import optax
 from etils import epath
 
@@ -37,7 +38,7 @@ def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Para
 def initial_state(task: Task, seed: jax.Array | int) -> State:
     params = task.init(jax.random.key(seed, impl="rbg"))  # Compiles in a fraction of Threefry's time.
     # A weakly typed weight would change its type in the first step, and every shape would be compiled again.
-    params = jax.tree.map(lambda weight: weight.astype(weight.dtype), params)
+    params = jax.tree.map(lambda weight: weight.astype(np.float32), params)
     return State(params, task.optimizer.init(params))
 
 
@@ -89,6 +90,7 @@ class Training:
         shapes = "1 shape" if len(task.shapes) == 1 else f"{len(task.shapes)} shapes"
         say(f"Compiling the step in {task.precision} for {shapes} of batch.")
         self._stepper.compile()
+        progress.in_bfloat16 = task.precision == "bfloat16"
         with self._pauses.catching_signals(), freed_memory_kept(), progress_bar() as bar:
             training = bar.add_task("Training", total=task.epochs * task.steps_per_epoch)
             while not self.is_finished():

@@ -29,7 +29,7 @@ def loss_and_gradients(task: Task, params: Params, constants: Any, pieces: Batch
     of_piece = functools.partial(jax.value_and_grad(task.loss), params, constants)
     if len(jax.tree.leaves(pieces)[0]) == 1:
         return of_piece(jax.tree.map(lambda array: array[0], pieces))
-    zeros = optax.tree.zeros_like((jnp.zeros(()), params))
+    zeros = optax.tree.zeros_like((jnp.float32(0), params))
     return lax.scan(lambda total, piece: (optax.tree.add(total, of_piece(piece)), None), zeros, pieces)[0]
 
 

@@ -6,8 +6,8 @@ from flax import traverse_util
 
 from tulse_jax.training.task import Params
 
-TRANSPOSED_IN_VERSION_1 = {"params/classifier/hidden/kernel": "params/classifier/hidden/weight"}
-"""Their names then and now."""
+TRANSPOSED = "/transposed_kernel"
+"""Version 1 stored each of these the other way round, as a `kernel`."""
 
 
 def flatten(params: Params) -> dict[str, Any]:
@@ -17,3 +17,12 @@ def flatten(params: Params) -> dict[str, Any]:
 
 def unflatten(arrays: dict[str, Any]) -> Params:
     return traverse_util.unflatten_dict({n: a for n, a in arrays.items() if n.startswith("params/")}, sep="/")
+
+
+def from_version_1(params: Params, like: Params) -> Params:
+    stored = flatten(params)
+
+    def found(name: str) -> Any:
+        return stored[name] if name in stored else stored[name.replace(TRANSPOSED, "/kernel")].T
+
+    return unflatten({name: found(name) for name in flatten(like)})
