@@ -15,7 +15,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.measure import measure
+from benchmarks.measure import TRIAL_STEPS, measure
 from launch import command
 from tulse_jax.errors import InputError
 from tulse_jax.settings import Settings, setting
@@ -123,6 +123,7 @@ def compare(model: str, workdir: str, scratch: str, precision: str, bench: Bench
     if not disagreement < AGREEMENT:
         raise SystemExit(f"The twins differ from our logits or gradients by {disagreement:.1e}.")
 
+    ours.call("train", TRIAL_STEPS)
     inference_compile_seconds = ours.time("infer")
     for repeat in range(bench.repeats):
         for side in (ours, *twins):

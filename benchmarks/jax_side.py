@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import time
 from pathlib import Path
 from typing import Any
@@ -89,8 +90,8 @@ class JaxSide:
         }
         np.savez(Path(path), **self.model.arrays | data | expected | sizes | {"rows": rows, "logits": logits})
 
-    def train(self) -> None:
-        for _ in loop.run_steps(self.task, self.stepper, Progress()):
+    def train(self, steps: int | None = None) -> None:
+        for _ in itertools.islice(loop.run_steps(self.task, self.stepper, Progress()), steps):
             pass
         self.stepper.take_loss()
 

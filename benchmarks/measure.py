@@ -6,6 +6,9 @@ import sys
 import tempfile
 import time
 
+TRIAL_STEPS = 24
+"""Each side of a benchmark takes this many before any is timed."""
+
 
 class Failed(Exception):
     def __init__(self, output: str, status: int, seconds: float) -> None:

@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from benchmarks import twins
 from benchmarks.cuda_graphs import Recorded
+from benchmarks.measure import TRIAL_STEPS
 
 TULSE_DROPOUT = 0.6
 BATCH_SIZES = {"tulse": 64, "dummy_cnn": 256}
 INFERENCE_POINTS = (1024, 4096, 16384) if torch.cuda.is_available() else (1024, 4096)
-TRIAL_STEPS = 24
 
 
 class TorchSide:

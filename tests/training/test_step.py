@@ -81,9 +81,9 @@ def lowered(task, platform, monkeypatch):
 
 def loops_of_known_length(program):
     """Their condition does nothing but compare a counter with a constant."""
-    constant = r"(%\w+) = stablehlo\.constant .*"
-    comparison = r"%\w+ = stablehlo\.compare +LT, %iterArg\w*, \1\b.*"
-    return len(re.findall(rf"cond \{{\s+{constant}\s+{comparison}\s+stablehlo\.return", program))
+    constant = r"(?:.*stablehlo\.constant .*\s+)?"
+    comparison = r"%\w+ = stablehlo\.compare +LT, %iterArg\w*, %c(?:_\d+)?,.*"
+    return len(re.findall(rf"cond \{{\s+{constant}{comparison}\s+stablehlo\.return", program))
 
 
 def test_a_loop_of_unknown_length_is_told_from_a_scan():

@@ -44,7 +44,7 @@ class Inference:
         def table_for_scoring(params: Params, table: jax.Array) -> Any:
             return network.apply(params, table, tokens_per_point, method="table_for_scoring")
 
-        self._answer = jit(in_precision(answer, precision))
+        self._answer = jit(in_precision(answer, precision), is_large=True)
         self._table_for_scoring = jit(in_precision(table_for_scoring, precision))
         self._shapes = scoring_shapes(longest)
         self._network = network

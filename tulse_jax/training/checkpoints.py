@@ -13,6 +13,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from tulse_jax import storage
+from tulse_jax.training.allocator import release_freed_memory
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.weights import TRANSPOSED
 
@@ -42,15 +43,19 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
 
     def save(self, arrays: Any, progress: Progress) -> None:
-        """Returns before the files are written; `close` waits for them."""
+        """On an accelerator it returns before the files are written; `close` waits for them."""
         progress.saves += 1
         described = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
-        leaves = [np.array(leaf) for leaf in jax.tree.leaves(arrays)]  # Copies, as the next step reuses the memory.
+        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
         items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), progress=ocp.args.JsonSave(described))
         with self._failure_named():
             self._manager.wait_until_finished()
             self._require_room(sum(leaf.nbytes for leaf in leaves))
+            release_freed_memory()
             self._manager.save(progress.saves, args=items, force=True)
+            if jax.default_backend() == "cpu":  # Writing and training would only share the cores, and add their memory.
+                self._manager.wait_until_finished()
+                release_freed_memory()
 
     def _require_room(self, size_bytes: int) -> None:
         """Orbax meets a full disk in background threads, each of which prints a traceback."""

@@ -16,8 +16,9 @@ CPU_OPTIONS = {
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # The default compiles for longer and gains nothing.
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_copy_insertion_use_region_analysis": True,  # Without it, Adam updates a copy of the largest weight.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+LARGE_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+"""Large products fill the cores one at a time. A small network's must run side by side, as they do by default."""
 NVIDIA_OPTIONS = {
     # Scans join the step's CUDA graph, with each of their turns recorded. This list replaces XLA's own.
     "xla_gpu_enable_command_buffer": "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE",
@@ -35,15 +36,18 @@ def is_known(name: str, value: Any) -> bool:
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(is_large: bool) -> dict[str, Any]:
     """Those that this XLA knows and that the user's `XLA_FLAGS` leaves open."""
-    wanted = CPU_OPTIONS if jax.default_backend() == "cpu" else NVIDIA_OPTIONS if nvidia_generation() else {}
+    if jax.default_backend() == "cpu":
+        wanted = CPU_OPTIONS | LARGE_CPU_OPTIONS if is_large else CPU_OPTIONS
+    else:
+        wanted = NVIDIA_OPTIONS if nvidia_generation() else {}
     users_flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in wanted.items() if name not in users_flags and is_known(name, value)}
 
 
-def jit(function: Callable, **options: Any) -> Any:
-    return jax.jit(function, compiler_options=compiler_options(), **options)
+def jit(function: Callable, is_large: bool = False, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=compiler_options(is_large), **options)
 
 
 def compile_side_by_side(function: Any, calls: Sequence[tuple]) -> None:

@@ -25,6 +25,9 @@ from tulse_jax.training.step import State, Stepper
 from tulse_jax.training.stopping import Pauses
 from tulse_jax.training.task import Params, Task
 
+PREFETCHED_STEPS = 32
+"""Handing over one batch between threads can take as long as a small network's step."""
+
 
 def train(task: Task, settings: TrainSettings, folder: epath.Path) -> tuple[Params, Progress]:
     """Start or resume a run. Returns the weights of its best epoch."""
@@ -45,7 +48,9 @@ def initial_state(task: Task, seed: jax.Array | int) -> State:
 def run_steps(task: Task, stepper: Stepper, progress: Progress) -> Iterator[None]:
     """The rest of an epoch. Yields once each step is started, and never waits for one."""
     batches = itertools.islice(task.batches(progress.epochs), progress.step_in_epoch, None)
-    for pieces in prefetched(itertools.starmap(stepper.pack, batches)):
+    packed = itertools.starmap(stepper.pack, batches)
+    groups = iter(lambda: list(itertools.islice(packed, PREFETCHED_STEPS)), [])
+    for pieces in itertools.chain.from_iterable(prefetched(groups)):
         stepper.run(pieces)
         progress.step_in_epoch += 1
         yield

@@ -17,6 +17,7 @@ from tulse_jax.training.precision import in_precision
 from tulse_jax.training.task import Batch, Params, Task
 
 AXIS = "devices"
+LARGE_WEIGHTS = 500_000
 
 
 class State(NamedTuple):
@@ -50,7 +51,10 @@ class Stepper:
         self._task = task
         self._parallel = jax.device_count() > 1
         step = in_precision(functools.partial(train_step, task, AXIS if self._parallel else None), task.precision)
-        self.step: Any = jax.pmap(step, AXIS, donate_argnums=0) if self._parallel else jit(step, donate_argnums=0)
+        is_large = optax.tree.size(state.params) >= LARGE_WEIGHTS
+        self.step: Any = (
+            jax.pmap(step, AXIS, donate_argnums=0) if self._parallel else jit(step, is_large, donate_argnums=0)
+        )
         place = flax.jax_utils.replicate if self._parallel else jax.device_put
         self._state, self._constants, self._no_loss = place((state, task.constants, np.float32(0)))
         self._summed_loss = self._no_loss
