@@ -5,9 +5,7 @@ import sys
 import pandas as pd
 
 import tulse_jax
-from launch import command, inputs
-from tulse_jax.linking.settings import CompareSettings
-from tulse_jax.privacy.settings import AuditSettings, Protection
+from launch import command, groups
 
 CALLS = {
     "prepare": lambda *arguments, **settings: tulse_jax.prepare(*arguments, **settings),
@@ -20,7 +18,6 @@ CALLS = {
 }
 
 if __name__ == "__main__":
-    groups = (inputs.Applying, *inputs.DATA_GROUPS, *inputs.MODEL_GROUPS, CompareSettings, AuditSettings, Protection)
-    values = command.parse(sys.argv[2:], groups)
-    files = command.take(values, inputs.Applying)
+    values = command.parse(sys.argv[2:], groups.ALL_GROUPS)
+    files = command.take(values, groups.Applying)
     CALLS[sys.argv[1]](pd.read_csv(files.input), files.workdir, **values)  # type: ignore[operator]

@@ -1,8 +1,9 @@
 """Attack location data as a release would be attacked, try the protections, and write a report."""
 
-from launch import command, inputs
+from launch import command, groups, inputs
+from tulse_jax.data.settings import SPLIT_SETTINGS
 from tulse_jax.errors import InputError
-from tulse_jax.privacy.settings import SPLIT_SETTINGS, AuditSettings
+from tulse_jax.privacy.settings import AuditSettings
 
 
 def job(values: command.Values) -> None:
@@ -11,11 +12,11 @@ def job(values: command.Values) -> None:
         raise InputError("An audit reads the raw data. Pass --input.")
     from tulse_jax.privacy.jobs import audit
 
-    audit(source, workdir, **values)
+    audit(source, workdir, **values.keywords())
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (AuditSettings, *inputs.DATA_GROUPS), arguments, inputs.MODEL_GROUPS, SPLIT_SETTINGS)
+    command.run(job, __doc__, (AuditSettings, *groups.DATA_GROUPS), arguments, SPLIT_SETTINGS)
 
 
 if __name__ == "__main__":

@@ -10,29 +10,49 @@ from typing import Any
 
 from absl import flags
 
+from launch.groups import ALL_GROUPS
 from tulse_jax.errors import InputError, Preempted
 from tulse_jax.settings import Settings, value_type
 
 PRESETS = Path(__file__).parent / "flags"
 MAX_FLAGFILE_DEPTH = 10
-_DEFINE: dict[type, Callable] = {
-    str: flags.DEFINE_string,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    bool: flags.DEFINE_boolean,
+_PARSERS: dict[type, Callable] = {
+    str: flags.ArgumentParser,
+    int: flags.IntegerParser,
+    float: flags.FloatParser,
+    bool: flags.BooleanParser,
 }
 
-Values = dict[str, Any]
-"""The flags that were given, by name."""
+
+class Values(dict[str, Any]):
+    """The flags that were given, by name."""
+
+    typed: frozenset[str] = frozenset()
+    """Those on the command line. The rest come from flagfiles, which may serve other jobs too."""
+
+    def keywords(self) -> dict[str, Any]:
+        """As the library's functions take them."""
+        preset = {name: value for name, value in self.items() if name not in self.typed}
+        return {name: value for name, value in self.items() if name in self.typed} | {"preset": preset}
 
 
-def _expanded(arguments: Sequence[str], beside: Path, depth: int = 0) -> Iterator[tuple[str, bool]]:
-    """Each argument, and whether it came from a flagfile. absl's own reader keeps quotes and comments."""
-    rest = iter(arguments)
+class _SingleFlag(flags.Flag):
+    """absl keeps the last of two values, and drops the first without a word."""
+
+    def parse(self, argument: str | Any) -> None:
+        earlier = self.value
+        super().parse(argument)
+        if self.present > 1 and self.value != earlier:
+            raise InputError(f"--{self.name} is given twice, as {earlier} and as {self.value}. Choose one.")
+
+
+def _layers(arguments: Sequence[str], beside: Path, depth: int = 0) -> Iterator[list[str]]:
+    """The arguments of each flagfile, and last the others. absl's own reader keeps quotes and comments."""
+    rest, own = iter(arguments), []
     for argument in rest:
         name, _, value = argument.partition("=")
         if name not in ("--flagfile", "-flagfile"):
-            yield argument, depth > 0
+            own.append(argument)
             continue
         value = value or next(rest, "")
         path = next((p for p in (beside / Path(value).expanduser(), PRESETS / value) if p.is_file()), None)
@@ -43,7 +63,8 @@ def _expanded(arguments: Sequence[str], beside: Path, depth: int = 0) -> Iterato
             words = shlex.split(path.read_text("utf-8-sig").replace("\\", "\\\\"), comments=True)
         except ValueError as error:
             raise InputError(f"Cannot read the flagfile {path}: {error}.") from error
-        yield from _expanded(words, path.parent, depth + 1)
+        yield from _layers(words, path.parent, depth + 1)
+    yield own
 
 
 def _help(description: str, groups: Sequence[type[Settings]], without: Collection[str]) -> str:
@@ -59,30 +80,29 @@ def _help(description: str, groups: Sequence[type[Settings]], without: Collectio
     return "\n".join(lines)
 
 
-def parse(
-    arguments: Sequence[str],
-    groups: Sequence[type[Settings]],
-    tolerated: Sequence[type[Settings]] = (),
-    without: Collection[str] = (),
-) -> Values:
-    """A flagfile may also hold the `tolerated` settings and those it goes `without`, so presets serve all commands."""
+def _parsed(arguments: Sequence[str], fields: dict[str, dataclasses.Field]) -> dict[str, Any]:
     parser = flags.FlagValues()
-    own = {f.name: f for group in groups for f in dataclasses.fields(group) if f.name not in without}
-    others = {f.name: f for group in (*tolerated, *groups) for f in dataclasses.fields(group)}
-    for name, field in (others | own).items():
-        _DEFINE[value_type(field)](name, field.default, field.metadata["help"], flag_values=parser)
-    expanded = list(_expanded(arguments, Path()))
-    for argument, from_file in expanded:
-        name = argument.lstrip("-").partition("=")[0]
-        if argument.startswith("--") and not from_file and name in parser and name not in own:
-            raise InputError(f"--{name} is not a flag of this command. See --help.")
+    for name, field in fields.items():
+        kind = value_type(field)
+        parser[name] = _SingleFlag(_PARSERS[kind](), flags.ArgumentSerializer(), name, None, "", boolean=kind is bool)
     try:
-        stray = parser(["", *(argument for argument, _ in expanded)])[1:]
+        stray = parser(["", *arguments])[1:]
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.? ')}. See --help.") from error
     if stray:
         raise InputError(f"Stray argument {stray[0]!r}: flags are written --name=value.")
-    values = {name: parser[name].value for name in own if parser[name].present}
+    return {name: parser[name].value for name in fields if parser[name].present}
+
+
+def parse(arguments: Sequence[str], groups: Sequence[type[Settings]], without: Collection[str] = ()) -> Values:
+    """A flagfile may hold any command's flags. What is typed overrides it, wherever it stands."""
+    own = {f.name: f for group in groups for f in dataclasses.fields(group) if f.name not in without}
+    known = {f.name: f for group in (*ALL_GROUPS, *groups) for f in dataclasses.fields(group)}
+    *presets, typed = (_parsed(layer, known) for layer in _layers(arguments, Path()))
+    if foreign := [name for name in typed if name not in own]:
+        raise InputError(f"--{foreign[0]} is not a flag of this command. See --help.")
+    values = Values({name: value for layer in (*presets, typed) for name, value in layer.items() if name in own})
+    values.typed = frozenset(typed)
     for group in groups:
         group.pick(values)
     return values
@@ -103,7 +123,6 @@ def run(
     description: str | None,
     groups: Sequence[type[Settings]],
     arguments: Sequence[str] | None = None,
-    tolerated: Sequence[type[Settings]] = (),
     without: Collection[str] = (),
 ) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -111,7 +130,7 @@ def run(
         print(_help(description or "", groups, without))
         return
     try:
-        job(parse(arguments, groups, tolerated, without))
+        job(parse(arguments, groups, without))
     except InputError as error:
         _stop(f"error: {error}", 2)
     except OSError as error:

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from launch import command, inputs
+from launch import command, groups, inputs
 from tulse_jax.linking.settings import CompareSettings, LinkerSettings
 from tulse_jax.training.settings import MachineSettings, TrainSettings
 
-GROUPS = (CompareSettings, *inputs.DATA_GROUPS, TrainSettings, LinkerSettings, MachineSettings)
+GROUPS = (CompareSettings, *groups.DATA_GROUPS, TrainSettings, LinkerSettings, MachineSettings)
 
 
 def job(values: command.Values) -> None:
@@ -14,12 +14,12 @@ def job(values: command.Values) -> None:
     source, workdir = inputs.source_and_workdir(values, "compare")
     from tulse_jax.jobs import compare
 
-    compare(source, workdir, **dataclasses.asdict(wanted), **values)
+    compare(source, workdir, **dataclasses.asdict(wanted), **values.keywords())
     print(f"Tables are in {workdir}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, GROUPS, arguments, tolerated=inputs.MODEL_GROUPS)
+    command.run(job, __doc__, GROUPS, arguments)
 
 
 if __name__ == "__main__":

@@ -1,30 +1,21 @@
 """Write a work folder's split as plain points, or draw the dayparting vectors of some places."""
 
-import dataclasses
-
 from launch import command
+from launch.groups import Export
 from tulse_jax.errors import InputError
-from tulse_jax.settings import Settings, setting
-
-
-@dataclasses.dataclass(frozen=True)
-class Export(Settings):
-    workdir: str | None = setting(None, "A work folder with prepared data.")
-    output: str | None = setting(None, "The file to write: .csv or .parquet, or .png with --dayparting.")
-    dayparting: str | None = setting(None, "Places to draw, as latitude,longitude/latitude,longitude.")
 
 
 def job(values: command.Values) -> None:
     export = command.take(values, Export)
     command.required(export, "workdir", "output")
-    from tulse_jax import figures, storage, tables
+    from tulse_jax import figures, outputs, storage, tables
     from tulse_jax.data.shards import Dataset
 
     dataset = Dataset(storage.locate(export.workdir) / "data")
     if export.dayparting:
         from tulse_jax.linking.pictures import dayparting_figure
 
-        tables.check_output(export.output, endings=(".png",))
+        outputs.check(export.output, endings=(".png",))
         try:
             places = [(float(y), float(x)) for y, x in (place.split(",") for place in export.dayparting.split("/"))]
         except ValueError:
@@ -33,7 +24,7 @@ def job(values: command.Values) -> None:
     else:
         from tulse_jax.linking.outside import points_of
 
-        tables.check_output(export.output, dataset.folder)
+        outputs.check(export.output)
         tables.write_tables(points_of(dataset), export.output)
     print(f"Wrote {export.output}")
 

@@ -6,41 +6,28 @@ from pathlib import Path
 from typing import Any
 
 from launch import command
+from launch.groups import DATA_GROUPS, MODEL_GROUPS, Where
 from tulse_jax.data.published import PUBLISHED, fetch
-from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
-from tulse_jax.dummies.settings import DETECTORS, DetectorSettings
+from tulse_jax.data.settings import CitySettings
 from tulse_jax.errors import InputError
-from tulse_jax.linking.settings import LINKERS, LinkerSettings
-from tulse_jax.settings import Settings, setting
-from tulse_jax.training.settings import MachineSettings, TrainSettings
+from tulse_jax.settings import in_effect, names_in
 
 
-@dataclasses.dataclass(frozen=True)
-class Where(Settings):
-    input: str | None = setting(None, "The data: a file, a folder, a zip or a glob.")
-    dataset: str | None = setting(None, "The data to use without --input.", choices=(*PUBLISHED, "simulated"))
-    workdir: str | None = setting(None, "The work folder. Unset: one in runs/, named for the settings.")
-
-
-@dataclasses.dataclass(frozen=True)
-class Model(Settings):
-    model: str = setting("tulse", "What to train.", choices=(*LINKERS, *DETECTORS))
-
-
-@dataclasses.dataclass(frozen=True)
-class Applying(Settings):
-    workdir: str | None = setting(None, "The work folder of a trained model.")
-    input: str | None = setting(None, "Trajectories, with a trajectory column, a pseudonym, or both.")
-    output: str | None = setting(None, "The file to write: .csv or .parquet.")
-
-
-DATA_GROUPS = (Where, DataSettings, ReadSettings, CitySettings)
-MODEL_GROUPS = (Model, TrainSettings, LinkerSettings, DetectorSettings, MachineSettings)
+def _refuse_unused(typed: frozenset[str], where: Where) -> None:
+    unused = {}
+    if where.input:
+        unused["dataset"] = "--input names the data"
+    if where.input or where.dataset != "simulated":
+        unused |= dict.fromkeys(names_in(CitySettings), "it shapes the city of --dataset=simulated")
+    in_effect(dict.fromkeys(sorted(typed)), None, unused)
 
 
 def source_and_workdir(values: command.Values, purpose: str) -> tuple[Any, str]:
     """Removes the flags that it uses. The source is None where the work folder's shards are to serve."""
     where, city = command.take(values, Where), command.take(values, CitySettings)
+    if "dataset" in values.typed and "input" not in values.typed:
+        where = dataclasses.replace(where, input=None)
+    _refuse_unused(values.typed, where)
     free = {f.name for group in (*DATA_GROUPS, *MODEL_GROUPS) for f in dataclasses.fields(group) if f.metadata["free"]}
     identity = repr(
         (where.input or where.dataset, city, sorted(item for item in values.items() if item[0] not in free))

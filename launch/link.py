@@ -1,24 +1,17 @@
 """Rank the likeliest users of anonymous trajectories, with a trained linker."""
 
-import dataclasses
-
-from launch import command, inputs
+from launch import command
+from launch.groups import Applying, Gallery
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.linking.settings import LinkSettings
-from tulse_jax.settings import Settings, setting
-
-
-@dataclasses.dataclass(frozen=True)
-class Gallery(Settings):
-    gallery: str | None = setting(None, "Labelled trajectories to link against, in place of the training users.")
 
 
 def job(values: command.Values) -> None:
-    files, gallery = command.take(values, inputs.Applying), command.take(values, Gallery).gallery
+    files, gallery = command.take(values, Applying), command.take(values, Gallery).gallery
     command.required(files, "workdir", "input", "output")
-    from tulse_jax import tables
+    from tulse_jax import outputs, tables
 
-    tables.check_output(files.output, files.input, gallery, files.workdir + "/predictions.parquet")
+    outputs.check(files.output, files.input, gallery)
     from tulse_jax.model import load
 
     tables.write_tables(load(files.workdir).link_in_pieces(files.input, gallery, **values), files.output)
@@ -26,7 +19,7 @@ def job(values: command.Values) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (inputs.Applying, Gallery, LinkSettings, ReadSettings), arguments)
+    command.run(job, __doc__, (Applying, Gallery, LinkSettings, ReadSettings), arguments)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """Turn location data into Parquet shards of split trajectories. launch.train does this when needed."""
 
-from launch import command, inputs
+from launch import command, groups, inputs
 
 
 def job(values: command.Values) -> None:
     source, workdir = inputs.source_and_workdir(values, "data")
     from tulse_jax.jobs import prepare
 
-    prepare(source, workdir, **values)
+    prepare(source, workdir, command.take(values, groups.Model).model, **values.keywords())
     print(f"Shards are in {workdir}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (*inputs.DATA_GROUPS, inputs.Model), arguments, tolerated=inputs.MODEL_GROUPS)
+    command.run(job, __doc__, (*groups.DATA_GROUPS, groups.Model), arguments)
 
 
 if __name__ == "__main__":

@@ -1,47 +1,42 @@
 """Write a protected copy of location data, by the same code that launch.audit measures."""
 
-import dataclasses
 from pathlib import Path
 
 from launch import command
-from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.privacy.settings import SPLIT_SETTINGS, Protection, ReleaseSettings
-from tulse_jax.settings import Settings, setting
+from launch.groups import Publishing
+from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings, ReadSettings
+from tulse_jax.errors import InputError
+from tulse_jax.privacy.settings import MECHANISMS, Protection, ReleaseSettings
 
-
-@dataclasses.dataclass(frozen=True)
-class Files(Settings):
-    input: str | None = setting(None, "The data: a file, a folder, a zip or a glob.")
-    output: str | None = setting(None, "The file to write: .csv or .parquet.")
-    key: str | None = setting(None, "Also write which identifier is whose to this file. Never publish it.")
+GROUPS = (Publishing, Protection, ReleaseSettings, ReadSettings, DataSettings)
 
 
 def job(values: command.Values) -> None:
-    files = command.take(values, Files)
+    files = command.take(values, Publishing)
     command.required(files, "input", "output")
     command.required(Protection.pick(values), "mechanism")
-    from tulse_jax import tables
+    mechanism = values.pop("mechanism")
+    # A flagfile may hold --cell_meters for training. One that also names this mechanism more likely means its strength.
+    takes_meters = "meters" in MECHANISMS[mechanism]
+    if takes_meters and "mechanism" not in values.typed and "cell_meters" in values and "meters" not in values:
+        raise InputError(f"The strength of --mechanism={mechanism} is --meters, not --cell_meters. Give it.")
+    from tulse_jax import outputs, tables
+    from tulse_jax.console import say
 
-    tables.check_output(files.output, files.input)
     if files.key:
-        tables.check_output(files.key, files.input, files.output)
-    from tulse_jax.privacy.jobs import protect
+        outputs.check_key(files.key, files.output, files.input)
+    outputs.check(files.output, files.input)
+    from tulse_jax.privacy.jobs import make_release
 
-    points, key = protect(files.input, scratch_in=Path(files.output).parent, **values)
-    if files.key:  # First, so that data is never released whose key was lost.
-        tables.write_tables([key], files.key)
-    tables.write_tables([points], files.output)
-    print(f"Wrote {len(points):,} points of {len(key):,} trajectories to {files.output}")
+    made = make_release(files.input, mechanism, Path(files.output).parent, **values.keywords())
+    # The key takes its name first, so that data is never released whose key was lost.
+    tables.write_together({files.output: [made.points]} | ({files.key: [made.key]} if files.key else {}))
+    say(f"Wrote {len(made.points):,} points of {len(made.key):,} trajectories to {files.output}")
+    say(made.statement)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(
-        job,
-        __doc__,
-        (Files, Protection, ReleaseSettings, ReadSettings, DataSettings),
-        arguments,
-        without=SPLIT_SETTINGS,
-    )
+    command.run(job, __doc__, GROUPS, arguments, without=(*SPLIT_SETTINGS, "thinning_base", "simulated"))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from launch import command, inputs
+from launch import command
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.settings import Settings, setting
 
@@ -15,15 +15,15 @@ class Files(Settings):
 def job(values: command.Values) -> None:
     files = command.take(values, Files)
     command.required(files, "output")
-    from tulse_jax import tables
+    from tulse_jax import outputs, tables
     from tulse_jax.data.simulate import simulate
 
-    tables.check_output(files.output)
+    outputs.check(files.output)
     tables.write_tables(simulate(CitySettings(**values)), files.output)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (Files, CitySettings), arguments, tolerated=inputs.DATA_GROUPS + inputs.MODEL_GROUPS)
+    command.run(job, __doc__, (Files, CitySettings), arguments)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
+import contextlib
+import io
 import subprocess
 import sys
 import tempfile
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 import tulse_jax
 from tulse_jax import storage
+from tulse_jax.data import grid
 from tulse_jax.data.shards import Dataset
 
 CITY = {"users": 12, "points_per_user": 90}
@@ -25,10 +29,10 @@ def stored(workdir, parts=PARTS):
     return pa.concat_tables(t.append_column("part", pa.repeat(part, len(t))) for part, t in tables).sort_by("id")
 
 
-def prepared(source, **settings):
+def prepared(source, preset=None, **settings):
     """The manifest and the stored trajectories."""
     with tempfile.TemporaryDirectory() as workdir:
-        return tulse_jax.prepare(source, workdir, **{"test_per_user": 2} | settings), stored(workdir)
+        return tulse_jax.prepare(source, workdir, preset=preset or {"test_per_user": 2}, **settings), stored(workdir)
 
 
 def as_points(trajectories):
@@ -62,3 +66,24 @@ def finish(process, status=0):
 def weights_in(workdir):
     with np.load(f"{workdir}/model.npz") as arrays:
         return np.concatenate([arrays[name].ravel() for name in sorted(arrays) if name.startswith("params/")])
+
+
+def refusal(module, arguments):
+    """The one line that a command prints as it exits with status 2."""
+    with contextlib.redirect_stderr(io.StringIO()) as printed, pytest.raises(SystemExit) as stop:
+        module.main(arguments.split())
+    assert stop.value.code == 2
+    [line] = printed.getvalue().splitlines()
+    return line
+
+
+def coarsened(points, unit, meters):
+    """With times rounded down to a unit such as "day", and positions at the centres of cells."""
+    cell = grid.cell_index(points["latitude"].to_numpy(), points["longitude"].to_numpy(), meters)
+    latitude, longitude = grid.cell_center(cell, meters)
+    coarse = {
+        "time": pa.compute.floor_temporal(points["time"], unit=unit),
+        "latitude": latitude,
+        "longitude": longitude,
+    }
+    return pa.table({name: points[name] for name in points.column_names} | coarse)

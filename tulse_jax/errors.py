@@ -7,3 +7,11 @@ class InputError(ValueError):
 
 class Preempted(Exception):
     """Training was asked to stop, and has saved its state."""
+
+
+class TooLittleData(InputError):
+    """The data is too small for this method. An audit goes on without it, as it does for no other error."""
+
+
+class Diverged(InputError):
+    """Training or scoring gave numbers that are not finite."""

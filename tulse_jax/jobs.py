@@ -6,73 +6,97 @@ Each imports its heavy libraries only after it has checked its settings.
 import contextlib
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from tulse_jax import storage
 from tulse_jax.console import say
+from tulse_jax.data import usage
 from tulse_jax.data.ensure import ensure_prepared
+from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.shards import Dataset
-from tulse_jax.dummies.settings import DETECTORS, DetectorSettings
+from tulse_jax.dummies.settings import DETECTORS, SETTINGS_OF_DETECTORS, DetectorSettings
 from tulse_jax.errors import InputError
-from tulse_jax.linking.settings import LINKERS, CompareSettings, LinkerSettings
+from tulse_jax.linking.settings import LINKERS, SETTINGS_OF_LINKERS, CompareSettings, LinkerSettings
 from tulse_jax.lock import locked
-from tulse_jax.settings import parse_values, refuse_unknown
+from tulse_jax.settings import in_effect, names_in, parse_values, refuse_unknown, unique_pairs
 from tulse_jax.training.settings import MachineSettings, TrainSettings
+from tulse_jax.workdir import COMPARISON_FILES, holding
 
 Folder = str | os.PathLike
+Preset = Mapping[str, Any] | None
 _COMMON = (ReadSettings, DataSettings, TrainSettings, MachineSettings)
 
 
-def _data_settings(
-    data: Source | None, workdir: Folder, model: str, settings: dict[str, Any]
-) -> tuple[ReadSettings, DataSettings]:
+def _unused_by(model: str) -> dict[str, str]:
+    """The settings of other models."""
     if model not in LINKERS | DETECTORS:
         raise InputError(f"The model {model!r} is not one of {', '.join(LINKERS | DETECTORS)}.")
+    used = {**SETTINGS_OF_LINKERS, **SETTINGS_OF_DETECTORS}.get(model, names_in(TrainSettings, LinkerSettings))
+    others = names_in(TrainSettings, LinkerSettings, DetectorSettings) - used
+    return dict.fromkeys(others, f"{model} has no such setting")
+
+
+def _data_settings(
+    data: Source | None, workdir: Folder, model: str, settings: dict[str, Any], preset: Preset
+) -> tuple[ReadSettings, DataSettings]:
+    _unused_by(model)
+    values = in_effect(settings, preset)
     if data is None:
-        settings = Dataset(storage.locate(workdir) / "data").manifest["settings"] | settings
-    preparing = DataSettings.pick({"split": "by_user"} | settings if model in DETECTORS else settings)
+        manifest = Dataset(storage.locate(workdir) / "data").manifest
+        values = manifest["settings"] | values
+    reading = ReadSettings.pick(values)
+    preparing = DataSettings.pick({"split": "by_user"} | values if model in DETECTORS else values)
     if (preparing.split == "by_user") != (model in DETECTORS):
         raise InputError("A detector is tested on unseen users, with --split=by_user; a linker cannot be.")
-    return ReadSettings.pick(settings), preparing
+    columns = manifest["columns"] if data is None else sources.columns_of(data, reading)
+    in_effect(settings, preset, usage.unused_in_preparing(preparing, columns))
+    return reading, preparing
 
 
 @contextlib.contextmanager
-def _opened(data: Source | None, workdir: Folder, model: str, settings: dict[str, Any]) -> Iterator[Dataset]:
+def _opened(
+    data: Source | None, workdir: Folder, model: str, settings: dict[str, Any], preset: Preset
+) -> Iterator[Dataset]:
     """The work folder's data. One host holds the lock and prepares it, while the others wait."""
-    folder, data_settings = storage.locate(workdir), _data_settings(data, workdir, model, settings)
+    folder, data_settings = storage.locate(workdir), _data_settings(data, workdir, model, settings, preset)
     from tulse_jax.training import hosts
 
     def lock_and_prepare(stack: contextlib.ExitStack) -> None:
         stack.enter_context(locked(folder))
         ensure_prepared(data, folder, *data_settings)
 
-    hosts.start(MachineSettings.pick(settings))
+    hosts.start(MachineSettings.pick(in_effect(settings, preset)))
     with hosts.led_by_one(lock_and_prepare):
         yield Dataset(folder / "data")
 
 
-def prepare(data: Source | None, workdir: Folder, model: str = "tulse", **settings: Any) -> dict[str, Any]:
+def prepare(
+    data: Source | None, workdir: Folder, model: str = "tulse", preset: Preset = None, **settings: Any
+) -> dict[str, Any]:
     """Write the shards of a path or a table, and return their manifest. They serve all models of one kind."""
     refuse_unknown(settings, ReadSettings, DataSettings)
-    folder, data_settings = storage.locate(workdir), _data_settings(data, workdir, model, settings)
+    folder, data_settings = storage.locate(workdir), _data_settings(data, workdir, model, settings, preset)
     with locked(folder):
         return ensure_prepared(data, folder, *data_settings).manifest
 
 
-def train(data: Source | None, workdir: Folder, model: str = "tulse", **settings: Any) -> dict[str, Any]:
+def train(
+    data: Source | None, workdir: Folder, model: str = "tulse", preset: Preset = None, **settings: Any
+) -> dict[str, Any]:
     """Prepare if need be, train or resume, and return what `metrics.json` holds.
 
     The settings are the flags of `launch.train`. With no data, the work folder's shards are used.
     """
+    values = in_effect(settings, preset, _unused_by(model))
     group = DetectorSettings if model in DETECTORS else LinkerSettings
     refuse_unknown(settings, *_COMMON, group)
-    training, own = TrainSettings.pick(settings), group.pick(settings)
-    with _opened(data, workdir, model, settings) as dataset:
+    training, own = TrainSettings.pick(values), group.pick(values)
+    with _opened(data, workdir, model, settings, preset) as dataset:
         from tulse_jax.run import Run
         from tulse_jax.training import hosts
 
@@ -84,23 +108,39 @@ def train(data: Source | None, workdir: Folder, model: str = "tulse", **settings
     return results
 
 
-def compare(data: Source | None, workdir: Folder, **settings: Any) -> pa.Table:
-    """Train several linkers on the same shards, and return their table. The settings are those of `launch.compare`."""
-    refuse_unknown(settings, *_COMMON, LinkerSettings, CompareSettings)
-    wanted, variants = CompareSettings.pick(settings), {}
-    if "seed" in settings:
-        raise InputError("A comparison takes --seeds, not --seed.")
-    for name in filter(None, wanted.models.replace(" ", "").split(",")):
+def _variants(models: str, settings: dict[str, Any], preset: Preset) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Each one's model and settings. A setting for all of them must reach at least one."""
+    variants = {}
+    unused = dict.fromkeys(names_in(TrainSettings, LinkerSettings), "none of --models would take it")
+    for name in filter(None, models.replace(" ", "").split(",")):
         model, *pairs = name.split(":")
         if model not in LINKERS:
             raise InputError(f"The model {model!r} is not one of {', '.join(LINKERS)}.")
-        variants[name] = model, settings | parse_values(pairs, TrainSettings, LinkerSettings)
-    seeds = [parse_values([f"seed={seed}"], TrainSettings)["seed"] for seed in dict.fromkeys(wanted.seeds.split(","))]
-    files = dict(pair.partition("=")[::2] for pair in filter(None, wanted.outside.split(",")))
+        own = parse_values(pairs, TrainSettings, LinkerSettings)
+        ignored = _unused_by(model) | {"seed": "a comparison takes --seeds"}
+        variants[name] = model, in_effect(own, in_effect(settings, preset), ignored)
+        unused = {other: reason for other, reason in unused.items() if other in ignored or other in own}
+    in_effect(settings, preset, unused | {"seed": "a comparison takes --seeds"})
+    return variants
+
+
+def compare(data: Source | None, workdir: Folder, preset: Preset = None, **settings: Any) -> pa.Table:
+    """Train several linkers on the same shards, and return their table. The settings are those of `launch.compare`."""
+    refuse_unknown(settings, *_COMMON, LinkerSettings, CompareSettings)
+    values = in_effect(settings, preset)
+    wanted = CompareSettings.pick(values)
+    variants = _variants(wanted.models, settings, preset)
+    seeds = dict.fromkeys(parse_values([f"seed={seed}"], TrainSettings)["seed"] for seed in wanted.seeds.split(","))
+    files = unique_pairs(filter(None, wanted.outside.split(",")))
     if not all(files.values()) or set(files) & set(variants):
         raise InputError("Write --outside as name=file, with names that no model has.")
-    with _opened(data, workdir, "tulse", settings) as dataset:
+    for path in files.values():
+        if storage.locate(path).name in COMPARISON_FILES and holding(storage.locate(path)):
+            raise InputError(f"The table would overwrite {path}. Move that file.")
+    with _opened(data, workdir, "tulse", settings, preset) as dataset:
         from tulse_jax.linking import compare as comparing
 
+        if not dataset.shards("test"):
+            raise InputError("A comparison needs a test set, and --split=none has none. Use another --workdir.")
         entries = [comparing.Entry(name, *variant) for name, variant in variants.items()]
-        return comparing.compare(dataset, dataset.folder.parent, entries, seeds, files)
+        return comparing.compare(dataset, dataset.folder.parent, entries, list(seeds), files)

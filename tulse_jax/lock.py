@@ -11,9 +11,9 @@ from etils import epath
 
 from tulse_jax import storage
 from tulse_jax.errors import InputError
+from tulse_jax.workdir import LOCK, claim
 
 HEARTBEAT_SECONDS = 5.0
-LOCK = ".tulse-lock"
 
 
 def _busy(workdir: epath.Path) -> InputError:
@@ -22,7 +22,7 @@ def _busy(workdir: epath.Path) -> InputError:
 
 @contextlib.contextmanager
 def locked(workdir: epath.Path) -> Iterator[None]:
-    storage.make_private_folder(workdir)
+    claim(workdir)
     with (_lease if storage.is_remote(workdir) else _file_lock)(workdir):
         yield
 

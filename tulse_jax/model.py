@@ -12,7 +12,9 @@ from typing import Any
 import pyarrow as pa
 
 from tulse_jax import jobs, storage
+from tulse_jax.data import shards, usage
 from tulse_jax.data.load import loaded
+from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
@@ -29,6 +31,7 @@ from tulse_jax.run import FORMAT_VERSION, Run
 from tulse_jax.settings import refuse_unknown
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import MachineSettings
+from tulse_jax.workdir import MODEL_FILES, PICTURES, claim, is_ours
 
 
 class Model:
@@ -60,8 +63,9 @@ class Model:
         return ReadSettings.pick({"timezone": self._dataset.read_settings.timezone} | settings)
 
     def link_in_pieces(self, data: Source, gallery: Source | None = None, **settings: Any) -> Iterator[pa.Table]:
+        """As a generator, it keeps the model alive, and with it a temporary work folder."""
         refuse_unknown(settings, ReadSettings, LinkSettings)
-        return link.link(self.linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
+        yield from link.link(self.linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
 
     def link(self, data: Source, gallery: Source | None = None, **settings: Any) -> pa.Table:
         """The likeliest users of each trajectory. The settings are the flags of `launch.link`."""
@@ -79,21 +83,37 @@ class Model:
         return pa.concat_tables(self.detect_in_pieces(data, **settings))
 
     def save(self, folder: os.PathLike | str) -> None:
-        """Copy the work folder to a new local place. The copy holds the training data, and is as sensitive."""
+        """Copy the model and its data to a new local folder, which is as sensitive as the data."""
         target = Path(folder).expanduser().absolute()
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{folder} exists already. Save to a new folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with storage.scratch_folder(storage.locate(target.parent)) as scratch:
-            copy = shutil.copytree(self.workdir, scratch / "copy", ignore=shutil.ignore_patterns(".*"))
-            Path(copy).chmod(0o700)
+            copy = storage.locate(scratch / "copy")
+            claim(copy)
+            storage.make_private_folder(copy / "data")
+            for name in self._dataset.file_names():
+                shutil.copy2(self._dataset.folder / name, copy / "data")
+            for path in (self.workdir / name for name in (*MODEL_FILES, *PICTURES)):
+                if path.exists():
+                    (shutil.copytree if path.is_dir() else shutil.copy2)(path, copy / path.name)
             Path(copy).replace(target)
+
+
+def _usual_split(data: Source | None, workdir: jobs.Folder, model: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """`none`, so that every user can be linked, unless the call, the input or the folder speaks of a test set."""
+    if data is None or model in DETECTORS or {"split", "test_per_user"} & set(settings):
+        return {}
+    folder = storage.locate(workdir)
+    if is_ours(folder) and (folder / "data" / shards.MANIFEST).exists():
+        return {"split": "none"} if Dataset(folder / "data").settings.split == "none" else {}
+    return {} if usage.is_split_into_files(sources.columns_of(data, ReadSettings.pick(settings))) else {"split": "none"}
 
 
 def fit(data: Source, model: str = "evidence", workdir: jobs.Folder | None = None, **settings: Any) -> Model:
     """Train on a path or a table. Without a work folder, a private one lasts as long as the model does."""
     if workdir is not None:
-        jobs.train(data, workdir, model, **settings)
+        jobs.train(data, workdir, model, **settings | _usual_split(data, workdir, model, settings))
         return Model(workdir)
     folder = tempfile.TemporaryDirectory(prefix="tulse-")
     fitted = fit(data, model, folder.name, **settings)

@@ -1,19 +1,21 @@
 """The folder of one trained model: what it is tied to, and what it holds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from etils import epath
 
 from tulse_jax import storage
+from tulse_jax.console import say
 from tulse_jax.data.shards import Dataset
 from tulse_jax.errors import InputError
 from tulse_jax.settings import Settings, refuse_changed
 from tulse_jax.training import hosts
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
+from tulse_jax.version import FIRST_RELEASE, code_version
 
 FORMAT_VERSION = 1
 ARRAYS_VERSION = 2
@@ -45,27 +47,41 @@ class Run:
         refuse_changed(_identity(dataset), stored["data"], dataset.folder)
         return stored["settings"]
 
-    def begin(self, model: str, dataset: Dataset, training: TrainSettings, own: Settings) -> dict[str, Any] | None:
-        """Tie the folder to these settings, or refuse. Returns the metrics if that very run has finished."""
-        settings = {"model": model} | training.binding() | own.binding()
+    def begin(
+        self, model: str, dataset: Dataset, training: TrainSettings, own: Settings, used: Collection[str] | None
+    ) -> dict[str, Any] | None:
+        """Tie the folder to the settings that the model uses, or refuse. Returns the metrics of a finished run."""
+        binding = training.binding() | own.binding()
+        settings = {"model": model} | {name: value for name, value in binding.items() if not used or name in used}
         data = _identity(dataset)
         started, finished = hosts.on_any_host(*((self.folder / n).exists() for n in ("run.json", "metrics.json")))
         if not started:
             if finished:
                 raise InputError(f"{self.folder} holds a metrics.json that is not ours. Choose another --workdir.")
-            if hosts.is_leader():
-                storage.make_private_folder(self.folder)
-                description = {"format_version": FORMAT_VERSION, "settings": settings, "data": data}
-                storage.write_json(self.folder / "run.json", description)
+            self._describe({"format_version": FORMAT_VERSION, "settings": settings, "data": data, "code": []})
             return None
         stored = self.description()
         # A setting that is newer than the folder stands there at its default.
         known = TrainSettings.pick(stored["settings"]).binding() | type(own)().binding() | stored["settings"]
         refuse_changed(known | stored["data"], settings | data, self.folder)
-        if not finished:
+        metrics = storage.read_versioned(self.folder / "metrics.json", FORMAT_VERSION) if finished else None
+        # 0.1.0 stored the rules for stopping even for a model that has none.
+        if metrics is None or (metrics["stopping"] != _stopping(training) and (not used or "epochs" in used)):
+            self._describe(stored)
             return None
-        metrics = storage.read_versioned(self.folder / "metrics.json", FORMAT_VERSION)
-        return metrics if metrics["stopping"] == _stopping(training) else None
+        if (code := self.code()) != [code_version()]:
+            say(f"This run was made by version {' and '.join(code)}, not by {code_version()}. It is reused as it is.")
+        return metrics
+
+    def code(self) -> list[str]:
+        """Every version that has worked on it."""
+        return self.description().get("code", [FIRST_RELEASE])
+
+    def _describe(self, description: dict[str, Any]) -> None:
+        code = dict.fromkeys([*description.get("code", [FIRST_RELEASE]), code_version()])
+        if hosts.is_leader():
+            storage.make_private_folder(self.folder)
+            storage.write_json(self.folder / "run.json", description | {"code": list(code)})
 
     def finish(
         self, metrics: Mapping[str, Any], dataset: Dataset, training: TrainSettings, progress: Progress | None

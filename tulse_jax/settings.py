@@ -55,10 +55,37 @@ class Settings:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata["free"]}
 
 
-def refuse_unknown(values: Mapping[str, Any], *groups: type[Settings]) -> None:
-    known = {field.name for group in groups for field in dataclasses.fields(group)}
-    if unknown := sorted(set(values) - known):
+def names_in(*groups: type[Settings]) -> set[str]:
+    return {field.name for group in groups for field in dataclasses.fields(group)}
+
+
+def refuse_unknown(values: Iterable[str], *groups: type[Settings]) -> None:
+    if unknown := sorted(set(values) - names_in(*groups)):
         raise InputError(f"Unknown setting for this job: {', '.join(unknown)}.")
+
+
+def in_effect(
+    named: Mapping[str, Any], preset: Mapping[str, Any] | None, unused: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """The settings of a job. `unused` says why each of some would have no effect on it.
+
+    To name one of those is an error. A preset may hold them, since it serves other jobs too.
+    """
+    unused = unused or {}
+    for name in named:
+        if name in unused:
+            raise InputError(f"--{name} would be ignored: {unused[name]}. Leave it out.")
+    return {name: value for name, value in (preset or {}).items() if name not in unused} | dict(named)
+
+
+def unique_pairs(texts: Iterable[str]) -> dict[str, str]:
+    """From texts such as `heads=2`."""
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, _, value = text.partition("=")
+        if pairs.setdefault(name, value) != value:
+            raise InputError(f"{name} is given twice, as {pairs[name]} and as {value}. Choose one.")
+    return pairs
 
 
 def refuse_changed(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder: object) -> None:
@@ -69,7 +96,7 @@ def refuse_changed(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder:
 
 def parse_values(pairs: Iterable[str], *groups: type[Settings]) -> dict[str, Any]:
     """From texts such as `heads=2`."""
-    texts = dict(pair.partition("=")[::2] for pair in pairs)
+    texts = unique_pairs(pairs)
     refuse_unknown(texts, *groups)
     kinds = {field.name: value_type(field) for group in groups for field in dataclasses.fields(group)}
     truths = {"true": True, "false": False}

@@ -1,9 +1,10 @@
 """Result tables as CSV or Parquet, by the file's ending."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,20 +15,6 @@ from tulse_jax import storage
 from tulse_jax.errors import InputError
 
 
-def check_output(path: os.PathLike | str, *inputs: object, endings: tuple[str, ...] = (".csv", ".parquet")) -> None:
-    """Before the work, not after it."""
-    target = storage.locate(path)
-    if target.suffix not in endings:
-        raise InputError(f"The output {path} must end in {' or '.join(endings)}.")
-    if storage.is_remote(target):
-        return
-    if not target.parent.is_dir():
-        raise InputError(f"The folder {target.parent} does not exist.")
-    for source in inputs:
-        if isinstance(source, str | os.PathLike) and Path(target).resolve().is_relative_to(Path(source).resolve()):
-            raise InputError(f"The output {path} would overwrite or join the input {source}. Choose another.")
-
-
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A spreadsheet runs a cell that starts like a formula, quoted or not. A plain number is harmless."""
     if not pa.types.is_string(column.type):
@@ -36,17 +23,27 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.match_substring_regex(column, r"^-\d+$"), column, escaped)
 
 
-def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
-    """One file from one or more tables of the same schema."""
-    target, rest = storage.locate(path), iter(tables)
+def _write(tables: Iterable[pa.Table], file: IO[bytes], is_csv: bool) -> None:
+    rest = iter(tables)
     first = next(rest)
-    is_csv = target.suffix == ".csv"
-    with (
-        storage.write_whole(target) as file,
-        (pa.csv.CSVWriter if is_csv else pq.ParquetWriter)(file, first.schema) as writer,
-    ):
+    with (pa.csv.CSVWriter if is_csv else pq.ParquetWriter)(file, first.schema) as writer:
         for table in itertools.chain([first], rest):
             writer.write_table(pa.table(list(map(as_text, table.columns)), schema=first.schema) if is_csv else table)
+
+
+def write_together(files: Mapping[Any, Iterable[pa.Table]]) -> None:
+    """Paths and their tables. No file takes its name until all are whole, and the last takes it first."""
+    with contextlib.ExitStack() as stack:
+        for path, tables in files.items():
+            target = storage.locate(path)
+            file = stack.enter_context(storage.write_whole(target))
+            _write(tables, file, is_csv=target.suffix == ".csv")
+            file.flush()
+
+
+def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
+    """One file from one or more tables of the same schema."""
+    write_together({path: tables})
 
 
 def read_table(path: os.PathLike | str, types: dict[str, pa.DataType], complete: bool = True) -> pa.Table:
@@ -60,6 +57,6 @@ def read_table(path: os.PathLike | str, types: dict[str, pa.DataType], complete:
                 file, convert_options=pa.csv.ConvertOptions(column_types=types, include_columns=list(types))
             )
         table = table.cast(pa.schema(types))
-    if complete and any(column.null_count for column in table.columns):
-        raise InputError(f"{path} has empty values.")
+    if complete and any(pc.any(column.is_null(nan_is_null=True)).as_py() for column in table.columns):
+        raise InputError(f"{path} has values that are empty or not a number.")
     return table

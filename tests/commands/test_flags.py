@@ -5,13 +5,13 @@ import sys
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from helpers import finish, flags, start
+from helpers import finish, flags, refusal, start
 
-from launch import command, inputs, link, prepare, simulate, train
+from launch import command, groups, link, prepare, simulate, train
 from launch.__main__ import COMMANDS
 from tulse_jax import tables
 
-GROUPS = inputs.DATA_GROUPS + inputs.MODEL_GROUPS
+GROUPS = groups.DATA_GROUPS + groups.MODEL_GROUPS
 
 
 @pytest.mark.parametrize("preset", sorted(path.name for path in command.PRESETS.glob("*.flags")))
@@ -52,13 +52,9 @@ def test_a_flagfile_as_people_save_it(tmp_path):
         (link, "--workdir=. --input=a.csv --output=b.xls", "must end in"),
     ],
 )
-def test_bad_input_gets_one_line_and_status_2(module, arguments, message, capsys, tmp_path, monkeypatch):
+def test_bad_input_gets_one_line_and_status_2(module, arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit) as stop:
-        module.main(arguments.split())
-    [line] = capsys.readouterr().err.splitlines()
-    assert stop.value.code == 2
-    assert message in line
+    assert message in refusal(module, arguments)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

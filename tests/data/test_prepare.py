@@ -78,7 +78,7 @@ def test_in_the_temporal_split_the_attacker_knows_only_the_past(city, date):
 
 def test_the_given_split_filters_nobody(city):
     labelled = city.append_column("split", pc.if_else(pc.greater(pc.month(city["time"]), 10), "TEST", "train"))
-    manifest, found = prepared(labelled, split="given", min_trajectories=1000)
+    manifest, found = prepared(labelled, split="given", preset={"min_trajectories": 1000})
     assert manifest["users"] == 12
     tested = as_points(found.filter(pc.field("part") == "test"))
     assert len(tested) == len(labelled.filter(pc.field("split") == "TEST"))

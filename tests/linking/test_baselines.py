@@ -37,7 +37,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 )
 def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path):
     [row] = tulse_jax.compare(
-        city, tmp_path, models=variant, **TINY | {"units": 16, "epochs": 8, "dropout": 0.1}
+        city, tmp_path, models=variant, preset=TINY | {"units": 16, "epochs": 8, "dropout": 0.1}
     ).to_pylist()
     assert row["acc@1"] > 2 / 12
     [run] = (tmp_path / "runs").iterdir()
@@ -48,7 +48,7 @@ def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path):
 
 
 def test_naive_bayes_matches_scikit_learn(city):
-    model = tulse_jax.fit(city, "naive_bayes")
+    model = tulse_jax.fit(city, "naive_bayes", split="balanced")
     linker, (train, test) = (model.linker, (dataset_in(model.workdir).load([part]) for part in ("train", "test")))
     linker.use_gallery(train, 12)
     cells = np.unique(train.cell)
@@ -76,7 +76,7 @@ def test_a_failure_spares_the_rest_and_finished_runs_are_skipped(city, tmp_path,
 
 
 def test_an_outside_model_joins_the_table(city, tmp_path):
-    own = tulse_jax.fit(city, "svm", tmp_path / "work")
+    own = tulse_jax.fit(city, "svm", tmp_path / "work", split="balanced")
     export.main(flags(workdir=own.workdir, output=tmp_path / "points.csv"))
     export.main(flags(workdir=own.workdir, output=tmp_path / "places.png", dayparting="45,-30/45.01,-30"))
     points = pa.csv.read_csv(tmp_path / "points.csv")
@@ -98,7 +98,7 @@ def test_the_linker_in_the_docs_works(city, tmp_path, monkeypatch):
     (tmp_path / "nearest_home.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(LINKERS, "nearest_home", "nearest_home:NearestHome")
-    assert tulse_jax.fit(city, "nearest_home").metrics["test"]["acc@1"] > 1.5 / 12
+    assert tulse_jax.fit(city, "nearest_home", split="balanced").metrics["test"]["acc@1"] > 1.5 / 12
 
 
 def test_the_lines_in_the_readme_work(city, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from tulse_jax.rates import auroc
 
 pytestmark = pytest.mark.xdist_group("evidence")
 USERS = 30
+fit_with_test_set = functools.partial(tulse_jax.fit, split="balanced")
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def this_year(two_years):
 
 @pytest.fixture(scope="module")
 def model(this_year):
-    return tulse_jax.fit(this_year)
+    return fit_with_test_set(this_year)
 
 
 def accuracy(model, points, **options):
@@ -44,7 +46,7 @@ def accuracy(model, points, **options):
 
 def test_it_beats_counting_and_is_calibrated(model, this_year):
     test = model.metrics["test"]
-    assert test["acc@1"] > tulse_jax.fit(this_year, "naive_bayes").metrics["test"]["acc@1"]
+    assert test["acc@1"] > fit_with_test_set(this_year, "naive_bayes").metrics["test"]["acc@1"]
     assert test["calibration_error"] < 0.1
 
 
@@ -69,7 +71,7 @@ def test_a_training_trajectory_sees_a_gallery_rebuilt_without_it(model):
 
 def test_renaming_and_reordering_users_changes_nothing(model, this_year):
     renamed = this_year.set_column(0, "user", pc.utf8_reverse(this_year["user"]))
-    other = tulse_jax.fit(renamed.take(np.random.default_rng(0).permutation(len(renamed))))
+    other = fit_with_test_set(renamed.take(np.random.default_rng(0).permutation(len(renamed))))
     first, second = (
         sorted(
             (row["probabilities"], [u[::step] for u in row["ranked_users"]])
@@ -84,12 +86,12 @@ def test_renaming_and_reordering_users_changes_nothing(model, this_year):
 def test_with_shuffled_labels_it_falls_to_chance(model):
     table = stored(model.workdir)
     shuffled = table.set_column(1, "user", table["user"].take(np.random.default_rng(0).permutation(len(table))))
-    assert tulse_jax.fit(as_points(shuffled)).metrics["test"]["acc@1"] < 2 / USERS
+    assert fit_with_test_set(as_points(shuffled)).metrics["test"]["acc@1"] < 2 / USERS
 
 
 def test_pointed_at_next_year_it_does_as_well_as_with_dates_off(model, this_year, two_years):
     next_year = two_years.filter(pc.equal(pc.year(two_years["time"]), 2025))
-    assert accuracy(model, next_year) >= accuracy(tulse_jax.fit(this_year, dates=False), next_year) - 0.005
+    assert accuracy(model, next_year) >= accuracy(fit_with_test_set(this_year, dates=False), next_year) - 0.005
 
 
 def test_a_trajectory_that_the_gallery_holds_is_linked_to_its_owner(model):
@@ -133,7 +135,9 @@ def test_new_users_in_a_new_city_need_no_training_and_strangers_are_doubted(mode
 
 def test_places_without_coordinates(this_year):
     place = pc.binary_join_element_wise(*(this_year[name].cast(pa.string()) for name in ("latitude", "longitude")), "/")
-    assert tulse_jax.fit(this_year.select(["user", "time"]).append_column("poi", place)).metrics["test"]["acc@1"] > 0.3
+    assert (
+        fit_with_test_set(this_year.select(["user", "time"]).append_column("poi", place)).metrics["test"]["acc@1"] > 0.3
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,11 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from helpers import coarsened
 
 import tulse_jax
 from tulse_jax import InputError
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
+from tulse_jax.linking.evidence import training as evidence_training
 from tulse_jax.privacy import mechanisms, risk, trials
 from tulse_jax.privacy.settings import Protection
 
@@ -95,7 +97,7 @@ def test_a_browser_loads_the_page_with_no_request(audited, tmp_path):
 
 
 def test_one_cell_and_no_times_leave_no_more_than_length_does(tmp_path, monkeypatch):
-    def erased(real, protection, random):
+    def erased(real, protection, random, timezone):
         return mechanisms.coarser_times(mechanisms.coarser_cells(real, 1e6), 1e6)
 
     city = simulated_table(CitySettings(20, 100))
@@ -138,3 +140,30 @@ def test_nine_in_ten_allows_for_luck():
         (truth >= 0.9).sum(), rel=0.1
     )
     assert risk.exposed(np.array([9]), np.array([9]))["among"] == 0
+
+
+def test_a_person_counts_once_however_many_turns_test_them():
+    found = risk.share_of_people(np.array([0, 0, 0, 0, 5, 5]), np.array([1, 1, 1, 1, 0, 0], bool))
+    assert (found["share"], found["attempts"]) == (0.5, 2)
+
+
+def test_the_reports_people_are_the_mean_of_each_persons_risk(audited):
+    results, workdir, _ = audited
+    pooled, users = results["same_period"]["pooled"], pd.read_csv(workdir / "user_risk.csv")
+    assert (pooled["share"], pooled["attempts"]) == (pytest.approx(users.same_period_pooled_linked_share.mean()), 20)
+
+
+def test_an_attacker_that_diverges_is_an_error_and_no_verdict(city, tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence_training, "LEARNING_RATE", 1e30)
+    with pytest.raises(InputError, match="became NaN"):
+        tulse_jax.audit(city, tmp_path, folds=2, protections=False)
+    assert not (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("sampling", "unit", "kind"),
+    [("checkins", "day", "check-ins or trips"), ("gps", "second", "GPS tracks"), ("gps", "minute", "GPS tracks")],
+)
+def test_coarse_times_do_not_change_the_kind_of_data(sampling, unit, kind, tmp_path):
+    points = coarsened(simulated_table(CitySettings(1, 600, 20, sampling)), unit, 1)
+    assert tulse_jax.audit(points, tmp_path)["chosen"]["kind"] == kind

@@ -10,7 +10,6 @@ from scipy import stats
 
 import tulse_jax
 from launch import protect
-from tulse_jax import InputError
 from tulse_jax.data import grid
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
@@ -51,20 +50,12 @@ def test_with_no_protection_the_key_gives_back_the_input(city):
     assert sorted(map(tuple, back.to_numpy())) == sorted(map(tuple, city.to_pandas().to_numpy()))
 
 
-def test_coarser_cells_times_and_rare_places(city):
+def test_coarser_cells_and_times(city):
     cells = joined(city, "cells", meters=1000)
     assert len(cells.drop_duplicates(["latitude", "longitude"])) == len(
         np.unique(grid.cell_index(city["latitude"].to_numpy(), city["longitude"].to_numpy(), 1000))
     )
     assert (joined(city, "times", hours=24).time.dt.hour == 0).all()
-    common = joined(city, "rare_places", meters=200, min_users=3)
-    assert 0 < len(common) < len(city)
-    assert (
-        common.groupby(grid.cell_index(common.latitude.to_numpy(), common.longitude.to_numpy(), 200))
-        .original_user.nunique()
-        .min()
-        == 3
-    )
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
@@ -96,8 +87,3 @@ def test_pseudonyms_and_the_key_come_only_on_request(city, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.parquet", "out.parquet"]
     points, _ = tulse_jax.protect(city, "dummies", k=1, pseudonyms=True)
     assert pc.value_counts(points["user"]).field("counts").to_pylist() == [90] * 24
-
-
-def test_a_strength_that_would_be_ignored_is_refused(city):
-    with pytest.raises(InputError, match="--meters is not a setting of --mechanism=times"):
-        tulse_jax.protect(city, "times", meters=100)

@@ -44,11 +44,16 @@ def test_a_checkpoint_gives_the_same_model_and_trains_on(runs, tmp_path, model, 
     before = probabilities(run)
     (run / "metrics.json").unlink()
     (run / "predictions.parquet").unlink()
-    tulse_jax.compare(None, tmp_path, models=model, **SETTINGS)
+    tulse_jax.compare(None, tmp_path, models=model, preset=SETTINGS)
     np.testing.assert_allclose(probabilities(run), before, atol=1e-6)
     earlier_seconds = tulse_jax.load(run).metrics["epoch_seconds"]
-    tulse_jax.compare(None, tmp_path, models=model, **SETTINGS | {"epochs": 3})
+    tulse_jax.compare(None, tmp_path, models=model, preset=SETTINGS, epochs=3)
     assert tulse_jax.load(run).metrics["epoch_seconds"][:-1] == earlier_seconds
+
+
+def test_a_comparison_reuses_its_runs_and_says_whose_they_are(runs, tmp_path):
+    table = tulse_jax.compare(None, tmp_path, models=",".join(MODELS), **SETTINGS)
+    assert table["code"].to_pylist() == ["0.1.0"] * len(MODELS)
 
 
 def test_a_newer_model_is_refused(runs):

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 SECOND_US = 1_000_000
 HOUR_US = 3600 * SECOND_US
+DAY_SECONDS = 86_400
 DAY_US = 24 * HOUR_US
 UTC_TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -23,3 +24,16 @@ def hour_of_day(time_us: np.ndarray, timezone: str) -> np.ndarray:
 
 def iso(time_us: int) -> str:
     return f"{np.datetime64(int(time_us) // SECOND_US, 's')}Z"
+
+
+def rounded_down_us(time_us: np.ndarray, step_us: int, timezone: str) -> np.ndarray:
+    """When the zone's clocks last showed a whole number of steps. No two times change places."""
+    steps = np.unique(local_us(time_us, timezone) // step_us)
+    shown = pa.array(np.union1d(steps, steps + 1) * step_us, pa.timestamp("us"))
+    first_us, second_us = (
+        pc.assume_timezone(shown, timezone, ambiguous=which, nonexistent="latest").cast(pa.int64()).to_numpy()
+        for which in ("earliest", "latest")
+    )
+    # Clocks that go back show a time twice. The second counts only if a whole step lies between the two.
+    starts_us = np.union1d(first_us, second_us[second_us - first_us >= step_us])
+    return starts_us[np.searchsorted(starts_us, time_us, "right") - 1]

@@ -1,5 +1,10 @@
-"""Tracks that stand twice in the input, whole or in part, found by the points that they share."""
+"""Tracks that stand twice in the input, whole or in part: they share points, and chance cannot explain it.
 
+Where times or places are coarse, distinct trips share points all the time. So each shared point is weighed by its
+log chance: that of two trips of one day showing the same time, and that of meeting at a position never seen again.
+"""
+
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,35 +12,60 @@ import pyarrow as pa
 from scipy import sparse
 
 from tulse_jax.data import ragged
+from tulse_jax.data.clock import DAY_SECONDS, SECOND_US
 from tulse_jax.data.trajectories import Trajectories
 
 if TYPE_CHECKING:
     import duckdb
 
-# Friends check in together by chance, and one trip ends where the next begins: neither makes a copy.
+# Friends check in together, and one trip ends where the next begins: neither makes a copy.
 SURE_POINTS = 10
-LEAST_POINTS_BETWEEN_USERS = 3
+LEAST_ARRIVALS_BETWEEN_USERS = 3
+CHANCE_WITHIN_USER = 1 / 2000
+"""A trip can coincide only with its user's few others of that day."""
+CHANCE_WITH_ANYBODY = 0.01
+"""Shared out over all the trajectories that it might coincide with."""
+RECURRING_SHARE_OF_PLACES = 0.5
+"""Where more positions than this lie on several trajectories, they are cells or venues, and prove nothing."""
+SAMPLED_POSITIONS = 200_000
 
+_POINTS = """CREATE TABLE point_keys (
+    key BIGINT, position INT, second INT, is_new_time BOOLEAN, is_arrival BOOLEAN, id INT, owner INT, points INT)"""
+_REPEATED = "CREATE TABLE repeated AS SELECT key, count(*) AS sharers FROM point_keys GROUP BY key HAVING sharers > 1"
+_RECURRING_SHARE = """
+SELECT (coalesce(sum(trips) FILTER (trips > 1), 0) + 1) / (coalesce(sum(trips), 0) + 1)
+FROM (SELECT count(DISTINCT id) AS trips FROM point_keys WHERE position % $stride = 0 GROUP BY position)
+"""
 _PAIRS = f"""
-WITH repeated AS (SELECT key FROM point_keys GROUP BY key HAVING count(*) > 1),
+WITH matched AS (SELECT * FROM point_keys JOIN repeated USING (key)),
+visits AS (
+    SELECT position, count(*) AS visits FROM point_keys SEMI JOIN matched USING (position) GROUP BY position),
 neighbours AS (
-    SELECT id, owner, points, lag({{'id': id, 'owner': owner, 'points': points}})
-        OVER (PARTITION BY key ORDER BY id) AS other
-    FROM point_keys SEMI JOIN repeated USING (key))
-SELECT id, other.id AS other_id, owner, other.owner AS other_owner
-FROM neighbours WHERE other.id <> id
-GROUP BY id, other, owner, points
-HAVING count(*) >= {SURE_POINTS} OR (2 * count(*) > least(points, other.points)
-    AND (owner = other.owner OR count(*) >= {LEAST_POINTS_BETWEEN_USERS}))
+    SELECT id, owner, points, is_new_time, is_arrival,
+        ln(greatest((at_that_time - sharers) / $points, $tick_share)) AS time_log_chance,
+        if(visits > sharers OR $recurring_share > {RECURRING_SHARE_OF_PLACES}, 0, ln($recurring_share))
+            AS position_log_chance,
+        lag({{'id': id, 'owner': owner, 'points': points, 'is_arrival': is_arrival}})
+            OVER (PARTITION BY key ORDER BY id) AS other
+    FROM matched JOIN visits USING (position) JOIN clock_times USING (second)),
+pairs AS (
+    SELECT id, other.id AS other_id, owner, other.owner AS other_owner, owner = other.owner AS same_user,
+        count(*) AS shared, least(points, other.points) AS shorter,
+        -- Two people who stay in one cell match at every tick, so only arriving together counts for them.
+        count(*) FILTER (is_arrival AND other.is_arrival) AS arrivals,
+        sum(if((is_arrival AND other.is_arrival) OR same_user, is_new_time::INT * time_log_chance, 0)
+            + if(is_arrival AND other.is_arrival, position_log_chance, 0)) AS log_chance
+    FROM neighbours WHERE other.id <> id GROUP BY ALL)
+SELECT id, other_id, owner, other_owner FROM pairs
+WHERE (shared >= {SURE_POINTS} OR 2 * shared > shorter) AND (same_user OR arrivals >= {LEAST_ARRIVALS_BETWEEN_USERS})
+    AND log_chance < if(same_user, {math.log(CHANCE_WITHIN_USER)}, ln({CHANCE_WITH_ANYBODY} / $trajectories))
 """
 
 
-def point_keys(trajectories: Trajectories) -> np.ndarray:
-    """Equal for points with the same time and position."""
+def _position_keys(trajectories: Trajectories) -> np.ndarray:
     if np.isnan(trajectories.latitude[:1]).any():
-        return ragged.mix(trajectories.time_us, trajectories.cell)
-    degrees = (trajectories.latitude.view(np.int64), trajectories.longitude.view(np.int64))
-    return ragged.mix(trajectories.time_us, *degrees)
+        return ragged.mix(trajectories.cell)
+    return ragged.mix(trajectories.latitude.view(np.int64), trajectories.longitude.view(np.int64))
 
 
 class CopyFinder:
@@ -43,22 +73,51 @@ class CopyFinder:
 
     def __init__(self, database: "duckdb.DuckDBPyConnection") -> None:
         self._database = database
-        database.execute("CREATE TABLE point_keys (key BIGINT, id INT, owner INT, points INT)")
+        self._points_by_second = np.zeros(DAY_SECONDS, np.int64)
+        self._trajectories = 0
+        database.execute(_POINTS)
 
     def add(self, trajectories: Trajectories, first_id: int, first_user: int) -> None:
         row = trajectories.owner
+        position = _position_keys(trajectories)
+        second = (trajectories.time_us // SECOND_US % DAY_SECONDS).astype(np.int32)
         columns = {
-            "key": point_keys(trajectories),
+            "key": ragged.mix(position, trajectories.time_us),
+            "position": position.astype(np.int32),
+            "second": second,
+            "is_new_time": ragged.changes(row, trajectories.time_us),
+            "is_arrival": ragged.changes(row, position),
             "id": row + first_id,
             "owner": trajectories.user[row] + first_user,
             "points": trajectories.lengths[row],
         }
         self._database.from_arrow(pa.table(columns)).insert_into("point_keys")
+        self._points_by_second += np.bincount(second, minlength=DAY_SECONDS)
+        self._trajectories += len(trajectories)
+
+    def _pairs(self) -> dict[str, np.ndarray]:
+        database = self._database
+        if database.execute(_REPEATED).fetchall() == [(0,)]:
+            return dict.fromkeys(("id", "other_id", "owner", "other_owner"), np.zeros(0, np.int32))
+        seconds = np.flatnonzero(self._points_by_second)
+        database.register("clock_times", pa.table({"second": seconds, "at_that_time": self._points_by_second[seconds]}))
+        points = int(self._points_by_second.sum())
+        tick_seconds = np.gcd.reduce(np.append(seconds - seconds[0], DAY_SECONDS))
+        [(recurring_share,)] = database.execute(
+            _RECURRING_SHARE, {"stride": 1 + points // SAMPLED_POSITIONS}
+        ).fetchall()
+        facts = {
+            "points": points,
+            "trajectories": self._trajectories,
+            "tick_share": float(tick_seconds / DAY_SECONDS),
+            "recurring_share": recurring_share,
+        }
+        return dict(database.execute(_PAIRS, facts).fetchnumpy())
 
     def groups(self) -> tuple[np.ndarray, np.ndarray, int]:
         """The trajectories with a copy, the group of each, and how many users share a track with another."""
-        pairs = self._database.execute(_PAIRS).fetchnumpy()
-        self._database.execute("DROP TABLE point_keys")
+        pairs = self._pairs()
+        self._database.execute("DROP TABLE point_keys; DROP TABLE repeated")
         copies, ends = np.unique(np.stack([pairs["id"], pairs["other_id"]]), return_inverse=True)
         graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(copies),) * 2)
         owners = np.stack([pairs["owner"], pairs["other_owner"]])

@@ -2,7 +2,7 @@
 
 from etils import epath
 
-from tulse_jax.data import shards, summary
+from tulse_jax.data import shards, summary, usage
 from tulse_jax.data.reader import sources
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.errors import InputError
@@ -21,7 +21,9 @@ def ensure_prepared(
         write_shards(source, folder, reading, settings, fingerprint)
     dataset = shards.Dataset(folder)
     stored = dataset.read_settings.binding() | dataset.settings.binding()
-    refuse_changed(stored, reading.binding() | settings.binding(), workdir)
+    wanted = reading.binding() | settings.binding()
+    unused = usage.unused_in_preparing(dataset.settings, dataset.manifest["columns"])
+    refuse_changed(stored, {name: value for name, value in wanted.items() if name not in unused}, workdir)
     if fingerprint not in (None, dataset.manifest["fingerprint"]):
         raise InputError(f"{workdir} was made from another input. Choose another --workdir.")
     summary.report(dataset.manifest)

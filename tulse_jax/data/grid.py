@@ -33,6 +33,12 @@ def cell_center(cell: np.ndarray, cell_meters: float) -> tuple[np.ndarray, np.nd
     return (row + 0.5) * (180 / rows) - 90, (column + 0.5) / _columns(row, rows) * 360 - 180
 
 
+def is_in_box(latitude: np.ndarray, longitude: np.ndarray, box: tuple[float, float, float, float]) -> np.ndarray:
+    west, south, east, north = box
+    between = np.logical_or if west > east else np.logical_and
+    return (south <= latitude) & (latitude <= north) & between(west <= longitude, longitude <= east)
+
+
 def wrap_degrees(longitude: np.ndarray) -> np.ndarray:
     return (longitude + 180) % 360 - 180
 

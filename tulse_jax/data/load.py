@@ -39,11 +39,11 @@ class Loaded:
     settings: DataSettings
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)
 
-    def partitions(self) -> Iterator[Segmented]:
+    def partitions(self, ties_in_file_order: bool = False) -> Iterator[Segmented]:
         """Whole users at a time. After the last, says what was read."""
         unfiltered = dataclasses.replace(self.settings, min_points=0, min_trajectories=0)
-        for partition in self.points.partitions():
-            found = segment(partition, unfiltered)
+        for partition in self.points.partitions(ties_in_file_order=ties_in_file_order):
+            found = segment(partition, unfiltered, self.points.keeps_duplicates)
             self.dropped += found.dropped
             yield found
         summary.report_reading(self.describe())
@@ -51,13 +51,17 @@ class Loaded:
     def describe(self) -> dict:
         return self.points.describe() | {"dropped": dict(self.points.dropped + self.dropped)}
 
-    def whole(self, with_copies: bool = False) -> Whole:
+    def whole(self, with_copies: bool = False, ties_in_file_order: bool = False) -> Whole:
         parts: list[Segmented] = []
         finder = CopyFinder(self.database)
-        for found in self.partitions():
+        for found in self.partitions(ties_in_file_order):
             first_user, first_id = (sum(len(part.users) for part in parts), sum(len(part.names) for part in parts))
-            if with_copies:
+            if with_copies and "user" in self.points.columns:
                 finder.add(found.trajectories, first_id, first_user)
+            elif with_copies:  # Any two trips may then be two people's.
+                finder.add(
+                    dataclasses.replace(found.trajectories, user=np.arange(len(found.names))), first_id, first_id
+                )
             numbered = dataclasses.replace(found.trajectories, user=found.trajectories.user + first_user)
             parts.append(dataclasses.replace(found, trajectories=numbered))
         return Whole(
@@ -76,8 +80,8 @@ def loaded(
     scratch_in: epath.Path | None,
     needs_user: bool,
     boxed: bool = False,
+    keeps_duplicates: bool = False,
 ) -> Iterator[Loaded]:
     with storage.scratch_folder(scratch_in) as scratch, spilling_database(scratch, reading.memory_limit_mb) as database:
-        yield Loaded(
-            database, Points(database, source, reading, settings.box_degrees() if boxed else None, needs_user), settings
-        )
+        box_degrees = settings.box_degrees() if boxed else None
+        yield Loaded(database, Points(database, source, reading, box_degrees, needs_user, keeps_duplicates), settings)

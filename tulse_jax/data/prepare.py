@@ -13,18 +13,19 @@ from etils import epath
 from pyarrow import feather
 
 from tulse_jax import storage
-from tulse_jax.data import clock, ragged, shards
+from tulse_jax.data import clock, ragged, shards, usage
 from tulse_jax.data.copies import CopyFinder
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.points import Points, spilling_database
 from tulse_jax.data.segment import segment
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.data.splits import HELD_OUT_SHARE, Part, Split, keep_copies_on_one_side, keep_one_copy
+from tulse_jax.data.splits import HELD_OUT_SHARE, Part, Split, keep_copies_on_one_side, keep_one_copy, train_on_copies
 from tulse_jax.data.trajectories import SCHEMA
 from tulse_jax.errors import InputError
 
 UNSERVED = "user with too few trajectories for the split"
 STORED_PARTS = (Part.TRAIN, Part.VALIDATION, Part.TEST, Part.SPARE)
+_TREATMENT_OF_COPIES = {"by_user": keep_one_copy, "none": train_on_copies}
 
 
 @dataclasses.dataclass
@@ -61,7 +62,7 @@ def write_shards(
 
         split = _split(method, staged, settings)
         part = _assign(split, staged)
-        (keep_one_copy if method == "by_user" else keep_copies_on_one_side)(part, copies, group)
+        _TREATMENT_OF_COPIES.get(method, keep_copies_on_one_side)(part, copies, group)
         users, parts, unserved_points = _write(staged, part, scratch)
         _refuse_useless(len(users), parts, staged, split, settings)
 
@@ -97,7 +98,7 @@ def write_shards(
 
 
 def _split_method(points: Points, settings: DataSettings) -> str:
-    method = settings.split or ("given" if points.columns.get("split") == sources.FILE_NAME else "balanced")
+    method = usage.split_method(settings, points.columns)
     if method == "given" and "split" not in points.columns:
         raise InputError("--split=given needs a split column (see --split_column), or train and test files.")
     if method == "given" and points.unlabelled_rows:
@@ -190,7 +191,7 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
 
 
 def _too_few_users(staged: _Staged, settings: DataSettings) -> InputError:
-    split_needs = 1 if settings.split in ("temporal", "given", "by_user") else settings.test_per_user + 1
+    split_needs = 1 if settings.split in ("temporal", "given", "by_user", "none") else settings.test_per_user + 1
     points, trajectories = np.concatenate(staged.user_sizes, axis=1)
     if len(points) < 2:
         return InputError("The input has one user, and linking needs two or more. Is the user column right?")
@@ -213,7 +214,7 @@ def _too_few_users(staged: _Staged, settings: DataSettings) -> InputError:
 def _refuse_useless(users: int, parts: dict[str, Any], staged: _Staged, split: Split, settings: DataSettings) -> None:
     if users < 2:
         raise _too_few_users(staged, settings)
-    for name in ("train", "test"):
+    for name in ("train",) if split.method == "none" else ("train", "test"):
         if not parts[name]["trajectories"]:
             raise InputError(
                 f"The {split.method} split leaves nothing to {name} on. Try another --split or --split_date."

@@ -62,7 +62,17 @@ def _codes(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
-def segment(points: pa.Table, settings: DataSettings) -> Segmented:
+def _is_first_of_its_kind(new_moment: np.ndarray, *position: np.ndarray) -> np.ndarray:
+    """False for a point that repeats the position of an earlier one of the same moment."""
+    is_first = new_moment.copy()
+    tied = np.flatnonzero(~new_moment | ~np.roll(new_moment, -1))
+    moment = np.cumsum(new_moment[tied])
+    keys = ragged.mix(moment, *(axis[tied].view(np.int64) for axis in position))
+    is_first[tied[np.unique(keys, return_index=True)[1]]] = True
+    return is_first
+
+
+def segment(points: pa.Table, settings: DataSettings, keeps_duplicates: bool = False) -> Segmented:
     """`points` holds every clean point of some users, in the reader's order."""
     user, users = _codes(points["user"])
     given, given_names = _codes(points["trajectory"])
@@ -72,7 +82,8 @@ def segment(points: pa.Table, settings: DataSettings) -> Segmented:
     located = not np.isnan(latitude[0])
     position = (latitude, longitude) if located else (place,)
     points_per_user = np.bincount(user)  # The published filters count before duplicates go.
-    fresh = ragged.changes(user, label, given, time_us, *position)
+    new_moment = ragged.changes(user, label, given, time_us, points["is_end"].to_numpy())
+    fresh = _is_first_of_its_kind(new_moment, *position) | keeps_duplicates
     user, label, given, time_us, latitude, longitude, place = (
         column[fresh] for column in (user, label, given, time_us, latitude, longitude, place)
     )

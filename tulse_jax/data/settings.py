@@ -7,7 +7,9 @@ import zoneinfo
 from tulse_jax.errors import InputError
 from tulse_jax.settings import Settings, setting
 
-SPLIT_METHODS = ("balanced", "chronological", "temporal", "given", "by_user")
+SPLIT_METHODS = ("balanced", "chronological", "temporal", "given", "by_user", "none")
+SPLIT_SETTINGS = ("min_trajectories", "min_points", "split", "split_seed", "test_per_user", "split_date")
+"""Those of preparation that protecting and auditing have no use for."""
 
 
 def _column(holds: str) -> str | None:
@@ -57,7 +59,8 @@ class DataSettings(Settings):
     min_points: int = setting(0, "Keep users with at least this many points.", least=0)
     split: str | None = setting(
         None,
-        "How to hold out the test set. Unset: by_user for a detector, given for train and test files, else balanced.",
+        "How to hold out the test set; none keeps every user, and holds out only validation data. "
+        "Unset: by_user for a detector, given for train and test files, else balanced.",
         choices=SPLIT_METHODS,
     )
     split_seed: int = setting(0, "Seed of the split.", least=0, most=2**31 - 1)

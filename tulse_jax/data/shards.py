@@ -87,6 +87,9 @@ class Dataset:
     def shards(self, part: str) -> range:
         return range(self.manifest["parts"][part]["shards"])
 
+    def file_names(self) -> list[str]:
+        return [MANIFEST, USERS, *(shard_name(part, n) for part in self.manifest["parts"] for n in self.shards(part))]
+
     @contextlib.contextmanager
     def _open(self, part: str, shard: int) -> Iterator[pq.ParquetFile]:
         path = self.folder / shard_name(part, shard)

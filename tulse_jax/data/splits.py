@@ -44,6 +44,8 @@ class Split:
         order = age if self.method == "chronological" else ragged.mix(self.seed, start_us, age)
         if self.method == "given":
             part = label.astype(np.int8)
+        elif self.method == "none":
+            part = np.full(len(user), Part.TRAIN)
         else:
             part = np.where(ragged.rank_within(user, order) < self.test_per_user, Part.TEST, Part.TRAIN)
         training = np.flatnonzero(part == Part.TRAIN)
@@ -69,6 +71,11 @@ class Split:
 def keep_one_copy(part: np.ndarray, copies: np.ndarray, group: np.ndarray) -> None:
     """For a detector, whose map of the crowd would otherwise meet a user's own track under another name."""
     part[copies[ragged.rank_within(group, -part[copies]) > 0]] = Part.SPARE
+
+
+def train_on_copies(part: np.ndarray, copies: np.ndarray, group: np.ndarray) -> None:
+    """With no test set, nothing need be set aside."""
+    part[copies] = Part.TRAIN
 
 
 def keep_copies_on_one_side(part: np.ndarray, copies: np.ndarray, group: np.ndarray) -> None:

@@ -18,6 +18,7 @@ from tulse_jax.dummies import sections
 from tulse_jax.dummies.generators import Crowd
 from tulse_jax.dummies.settings import DETECTORS, DetectorSettings
 from tulse_jax.dummies.tracks import Tracks
+from tulse_jax.errors import Diverged
 from tulse_jax.prefetch import prefetched
 from tulse_jax.training import hosts, precision, weights
 from tulse_jax.training.compiling import jit
@@ -113,6 +114,8 @@ class Detector(abc.ABC):
 
     def score(self, windows: np.ndarray) -> Verdicts:
         outputs, moving = self.outputs(windows)
+        if not np.isfinite(outputs[moving]).all():
+            raise Diverged("The detector gave scores that are NaN. Train it again, with a lower --learning_rate.")
         found = self.verdicts(outputs, moving)
         return Verdicts(np.where(moving, found.section, np.nan), np.where(moving, found.leading, np.nan))
 

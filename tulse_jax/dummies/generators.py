@@ -8,7 +8,7 @@ import numpy as np
 from scipy import spatial
 
 from tulse_jax.data import grid, ragged
-from tulse_jax.errors import InputError
+from tulse_jax.errors import TooLittleData
 
 MN_REACH_STEPS = 1.31
 MLN_REDRAWS = 3
@@ -46,7 +46,7 @@ class Crowd:
         bits = np.arange(int(self.user.max()).bit_length())
         splits = bits[[len(np.unique(self.user[long] >> bit & 1)) == 2 for bit in bits]] if len(bits) else bits
         if not len(splits):
-            raise InputError(f"replay needs two users with tracks of {points} points. Choose another generator.")
+            raise TooLittleData(f"replay needs two users with tracks of {points} points. Choose another generator.")
         bit = random.choice(splits)
         for side in (0, 1):
             lenders, borrowers = long[self.user[long] >> bit & 1 != side], user >> bit & 1 == side

@@ -3,9 +3,14 @@
 import dataclasses
 
 from tulse_jax.errors import InputError
-from tulse_jax.settings import Settings, setting
+from tulse_jax.settings import Settings, names_in, setting
+from tulse_jax.training.settings import TrainSettings
 
 DETECTORS = {"dummy_cnn": ".cnn:PaperDetector", "dummy_detector": ".crowd_detector:CrowdDetector"}
+SETTINGS_OF_DETECTORS = {
+    "dummy_cnn": names_in(TrainSettings) | {"max_gap_seconds", "turn_degrees", "stretch", "filter_banks"},
+    "dummy_detector": names_in(TrainSettings) | {"max_gap_seconds", "leave_out"},
+}
 GENERATORS = ("mn", "mln", "adtga", "rotation", "random", "segments", "replay")
 
 

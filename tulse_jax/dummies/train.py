@@ -10,7 +10,7 @@ from tulse_jax.dummies import evaluation, tracks
 from tulse_jax.dummies.cnn import PaperDetector, total_softmax
 from tulse_jax.dummies.detector import Detector, detector_class
 from tulse_jax.dummies.generators import Crowd
-from tulse_jax.dummies.settings import GENERATORS, DetectorSettings
+from tulse_jax.dummies.settings import GENERATORS, SETTINGS_OF_DETECTORS, DetectorSettings
 from tulse_jax.dummies.tracks import Tracks
 from tulse_jax.rates import auroc
 from tulse_jax.run import Run, title
@@ -25,7 +25,7 @@ def train(
     model: str, dataset: Dataset, run: Run, training: TrainSettings, settings: DetectorSettings
 ) -> dict[str, Any]:
     detector = detector_class(model)(settings, training)
-    if finished := run.begin(model, dataset, training, settings):
+    if finished := run.begin(model, dataset, training, settings, SETTINGS_OF_DETECTORS[model]):
         return finished
     folder = run.folder / "sections"
     with hosts.led_by_one(lambda _: tracks.write_section_shards(dataset, folder, settings.max_gap_seconds)):

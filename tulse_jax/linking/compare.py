@@ -36,6 +36,8 @@ class Outcome:
     results: Mapping[str, Any]
     hits: np.ndarray
     tested: np.ndarray
+    code: Sequence[str] = ()
+    """The versions of ours that made it."""
 
 
 def compare(
@@ -60,7 +62,8 @@ def compare(
                     predictions = tables.read_table(
                         run.folder / "predictions.parquet", {"user": pa.string(), "rank": pa.float64()}, complete=False
                     )
-                    outcomes.setdefault(entry.name, []).append(Outcome(results, *metrics.per_user(predictions)[1:]))
+                    outcome = Outcome(results, *metrics.per_user(predictions)[1:], run.code())
+                    outcomes.setdefault(entry.name, []).append(outcome)
             except Preempted:
                 raise
             except Exception as error:
@@ -68,7 +71,7 @@ def compare(
                 say(f"Failed: {error}")
     table = _summary(outcomes)
     if outcomes and hosts.is_leader():
-        comparison_table.write_all(table, workdir, title("Linking accuracy, in %", dataset))
+        comparison_table.write_all(table, workdir, title("Linking accuracy on one split, in %", dataset))
         curves = {name: np.mean([run.results["test"]["hpl"] for run in runs], 0) for name, runs in outcomes.items()}
         figures.save(hpl_figure(curves, None, title("Hierarchical privacy loss", dataset)), workdir / "compare_hpl.png")
     if failures:
@@ -81,13 +84,16 @@ def _summary(outcomes: Mapping[str, list[Outcome]]) -> pa.Table:
     order, rows = sorted(hits, key=lambda name: -hits[name].sum()), []
     for name in order:
         runs, row = outcomes[name], {"model": name, "runs": len(outcomes[name])}
+        # Seeds share one test set, so their spread says nothing of its luck. The interval does.
+        row["acc@1_low"], row["acc@1_high"] = metrics.interval(hits[name], runs[0].tested)
         for measure in ("acc@1", "acc@5", "acc@1_seen", "macro_f1"):
             values = np.array([run.results["test"][measure] for run in runs], float)
-            row |= {measure: values.mean(), f"{measure}_std": values.std(ddof=1) if len(runs) > 1 else None}
+            row |= {measure: values.mean(), f"{measure}_std": values.std(ddof=1) if values.std() > 1e-12 else None}
         gap = hits[name] - hits[order[0]]
         low, high = metrics.interval(gap, runs[0].tested)
         row |= {"gap": gap.sum() / runs[0].tested.sum(), "gap_low": low, "gap_high": high}
         seconds = [run.results["fit_seconds"] for run in runs if "fit_seconds" in run.results]
         row |= {"fit_seconds": np.mean(seconds) if seconds else None, "uses_dates": runs[0].results.get("uses_dates")}
-        rows.append(row | {"capped": any(run.results.get("capped") for run in runs)})
+        row["capped"] = any(run.results.get("capped") for run in runs)
+        rows.append(row | {"code": " ".join(sorted({version for run in runs for version in run.code}))})
     return pa.Table.from_pylist(rows)

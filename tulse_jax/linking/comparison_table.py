@@ -8,26 +8,38 @@ from etils import epath
 
 from tulse_jax import storage, tables
 from tulse_jax.console import say
+from tulse_jax.version import code_version
 
-HEADINGS = ("Model", "ACC@1", "ACC@5", "ACC@1 seen", "Macro-F1", "From best (95%)", "Fit, s", "Notes")
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+HEADINGS = (
+    "Model",
+    "ACC@1 (95%)",
+    "SD of seeds",
+    "ACC@5",
+    "ACC@1 seen",
+    "Macro-F1",
+    "From best (95%)",
+    "Fit, s",
+    "Notes",
+)
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
-    def measure(name: str) -> str:
-        spread = row[f"{name}_std"]
-        return f"{100 * row[name]:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
-
+    accuracy = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * row[key] for key in ("acc@1", "acc@1_low", "acc@1_high")))
+    other_code = [version for version in row["code"].split() if version != code_version()]
     gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * row[key] for key in ("gap", "gap_low", "gap_high")))
     notes = {
         "dates": row["uses_dates"],
         "outside": row["fit_seconds"] is None,
         "capped": row["capped"],
         "one run": row["runs"] == 1,
+        f"made by other code: {' '.join(other_code)}": bool(other_code),
     }
     return [
         row["model"],
-        *map(measure, ("acc@1", "acc@5", "acc@1_seen", "macro_f1")),
+        accuracy,
+        "" if row["acc@1_std"] is None else f"{100 * row['acc@1_std']:.1f}",
+        *(f"{100 * row[name]:.1f}" for name in ("acc@5", "acc@1_seen", "macro_f1")),
         gap if row["gap_low"] or row["gap_high"] else "",
         "" if row["fit_seconds"] is None else f"{row['fit_seconds']:.0f}",
         ", ".join(note for note, holds in notes.items() if holds),
@@ -41,11 +53,11 @@ def _markdown(rows: list[list[str]], caption: str) -> str:
 
 def _latex(rows: list[list[str]], caption: str) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"[\\~^±&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
+        return re.sub(r"[\\~^&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
 
     lines = ["{}" + " & ".join(map(escaped, row)) + r" \\" for row in rows]
     return "\n".join(
-        [f"% {caption}", r"\begin{tabular}{lrrrrrrl}", lines[0], r"\hline", *lines[1:], r"\end{tabular}", ""]
+        [f"% {caption}", r"\begin{tabular}{lrrrrrrrl}", lines[0], r"\hline", *lines[1:], r"\end{tabular}", ""]
     )
 
 

@@ -1,21 +1,18 @@
 """Point a trained linker at anonymous trajectories."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tulse_jax.console import say
 from tulse_jax.data import clock, ragged
-from tulse_jax.data.copies import point_keys
 from tulse_jax.data.load import Loaded, loaded
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.segment import Segmented
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
-from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.errors import InputError
 from tulse_jax.linking import ranking
 from tulse_jax.linking.linker import Linker
@@ -38,6 +35,7 @@ SCHEMA = pa.schema(
 def link(
     linker: Linker, source: Source, gallery: Source | None, reading: ReadSettings, settings: LinkSettings
 ) -> Iterator[pa.Table]:
+    linker = copy.copy(linker)  # Its gallery is this call's alone.
     dataset = linker.dataset
     if gallery is not None and not linker.has_gallery:
         raise InputError("This model's weights belong to its training users. --gallery needs --model=evidence.")
@@ -53,7 +51,8 @@ def link(
     if gallery is not None:
         users = _use_other_gallery(linker, gallery, reading)
     elif linker.has_gallery:
-        linker.use_gallery(_own_gallery(dataset, found), len(users))
+        # Never the test set, nor its copies in the spare part: those would find themselves.
+        linker.use_gallery(dataset.load(["train", "validation"]), len(users))
     unused = ["pseudonym"] * (not has_pseudonyms) + ["trajectory", "start"] * settings.pool
     for each in found:
         for table in (_pooled if settings.pool else _single)(linker, each, users, settings.top_k):
@@ -75,20 +74,6 @@ def _use_other_gallery(linker: Linker, gallery: Source, reading: ReadSettings) -
         whole = known.whole()
     linker.use_gallery(whole.trajectories.thinned(), len(whole.users))
     return whole.users
-
-
-def _own_gallery(dataset: Dataset, queries: list[Segmented]) -> Trajectories:
-    """Every labelled trajectory, unless the input holds test trajectories, which would then find themselves."""
-    test = dataset.load(["test"])
-    held_out = np.unique(_signatures(test))
-    if any(np.isin(_signatures(each.trajectories), held_out).any() for each in queries):
-        say("The input holds trajectories of the test set, so that set stays out of the gallery.")
-        return dataset.load(["train", "validation"])
-    return Trajectories.join([dataset.load(["train", "validation", "spare"]), test])
-
-
-def _signatures(trajectories: Trajectories) -> np.ndarray:
-    return np.add.reduceat(point_keys(trajectories), trajectories.offsets[:-1])
 
 
 def _rows(names: dict[str, pa.Array], scores: Scores, users: pa.Array, top_k: int) -> pa.Table:

@@ -12,7 +12,7 @@ from etils import epath
 from tulse_jax.data import ragged
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
+from tulse_jax.errors import Diverged, InputError
 from tulse_jax.linking.scores import Scores
 from tulse_jax.linking.settings import LINKERS, LinkerSettings
 from tulse_jax.training.progress import Progress
@@ -62,7 +62,10 @@ class Linker(abc.ABC):
         for first in range(0, len(queries), size):
             rows = np.arange(first, min(first + size, len(queries)))
             piece = queries.take(rows)
-            yield rows, self.score(dataclasses.replace(piece, user=np.full(len(rows), -1)))
+            scores = self.score(dataclasses.replace(piece, user=np.full(len(rows), -1)))
+            if np.isnan(scores.log_probability).any():
+                raise Diverged("The model gave scores that are NaN. Train it again, with a lower --learning_rate.")
+            yield rows, scores
 
     def score_pooled(self, queries: Trajectories) -> Iterator[tuple[np.ndarray, Scores]]:
         """Pseudonyms and their scores. A query's `user` is its pseudonym, and they come in order."""

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from tulse_jax.settings import Settings, setting
+from tulse_jax.settings import Settings, names_in, setting
+from tulse_jax.training.settings import TrainSettings
 
 LINKERS = {
     "tulse": ".papers:Tulse",
@@ -18,6 +19,16 @@ LINKERS = {
     "maintul": ".maintul:MainTul",
 }
 """Name to module and class. They are imported only when used."""
+
+_OF_NETWORKS = names_in(TrainSettings) | {"units", "dropout", "averaging", "batching"}
+SETTINGS_OF_LINKERS = {
+    **dict.fromkeys(("tulse", "tulam"), _OF_NETWORKS | {"encoding", "encoder", "heads"}),
+    **dict.fromkeys(("tuler", "tular"), _OF_NETWORKS | {"encoding", "encoder"}),
+    **dict.fromkeys(("naive_bayes", "aaf", "lcss", "lda", "svm"), frozenset({"seed"})),
+    "maintul": _OF_NETWORKS,
+    "evidence": names_in(TrainSettings) | {"dates"},
+}
+"""Those that each one reads. One that is not listed is taken to read all."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tulse_jax.console import say
 from tulse_jax.data.shards import Dataset
 from tulse_jax.linking import encodings, evaluation, metrics
 from tulse_jax.linking.linker import Linker, linker_class
-from tulse_jax.linking.settings import LinkerSettings
+from tulse_jax.linking.settings import SETTINGS_OF_LINKERS, LinkerSettings
 from tulse_jax.run import Run, title
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings
@@ -18,7 +18,7 @@ from tulse_jax.training.settings import TrainSettings
 
 def train(model: str, dataset: Dataset, run: Run, training: TrainSettings, settings: LinkerSettings) -> dict[str, Any]:
     linker = linker_class(model)(dataset, settings, training)
-    if finished := run.begin(model, dataset, training, settings):
+    if finished := run.begin(model, dataset, training, settings, SETTINGS_OF_LINKERS.get(model)):
         return finished
     started = time.perf_counter()
     progress = linker.fit(run.checkpoints)
@@ -37,7 +37,8 @@ def train(model: str, dataset: Dataset, run: Run, training: TrainSettings, setti
         run.save_arrays(linker.arrays)
         tables.write_tables([predictions], run.folder / "predictions.parquet")
         test, heading = results["test"], title("Hierarchical privacy loss", dataset)
-        figures.save(hpl_figure({model: test["hpl"]}, test["hpl_equal_risk"], heading), run.folder / "hpl.png")
+        if test["trajectories"]:
+            figures.save(hpl_figure({model: test["hpl"]}, test["hpl_equal_risk"], heading), run.folder / "hpl.png")
     about = {"model": model, "users": len(dataset.users), "uses_dates": linker.uses_dates, "fit_seconds": fit_seconds}
     return run.finish(about | results, dataset, training, progress)
 
@@ -49,13 +50,18 @@ def load_linker(run: Run, dataset: Dataset) -> Linker:
 
 
 def report(results: dict[str, Any]) -> None:
-    test = results["test"]
+    part = "test" if results["test"]["trajectories"] else "validation"
+    test = results[part]
+    if part == "validation":
+        say("\nThere is no test set; --split=balanced makes one. Validation data chose the model, and so flatters it.")
+    if not test["trajectories"]:
+        return
 
     def percent(value: float | None) -> str:
         return "none" if value is None else f"{100 * value:.2f}"
 
     data = " of simulated data" if results["simulated"] else ""
-    say(f"\n{results['model']} on {test['trajectories']:,} test trajectories{data}, {results['users']:,} users, in %")
+    say(f"\n{results['model']} on {test['trajectories']:,} {part} trajectories{data}, {results['users']:,} users, in %")
     low, high = map(percent, test["acc@1_interval"])
     say(f"  ACC@1     {percent(test['acc@1'])}  (95% interval {low} to {high}; chance {percent(test['chance'])})")
     for k in metrics.TOP_K[1:]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,17 @@ from etils import epath
 
 from tulse_jax import storage, tables
 from tulse_jax.console import say
-from tulse_jax.data import clock, grid
+from tulse_jax.data import clock, grid, ragged
 from tulse_jax.data.load import Whole, loaded
 from tulse_jax.data.reader import sources
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
+from tulse_jax.errors import TooLittleData
 from tulse_jax.privacy import attack, holdout, report, risk
 from tulse_jax.privacy.settings import AuditSettings
 from tulse_jax.privacy.trials import Trials
 from tulse_jax.settings import refuse_changed
+from tulse_jax.version import FIRST_RELEASE, code_version
 
 FORMAT_VERSION = 1
 DENSE_SECONDS = 60
@@ -33,6 +35,7 @@ def audit(
     preparing: DataSettings,
     settings: AuditSettings,
     cell_given: bool,
+    unused: Collection[str],
 ) -> dict[str, Any]:
     """The caller holds the folder's lock. `audit.json` comes last, and marks the audit as finished."""
     asked = reading.binding() | preparing.binding() | settings.binding()
@@ -42,13 +45,16 @@ def audit(
     }
     # The settings stand apart from audit.json, since a bounding box among them may be somebody's street.
     if (workdir / "audit.json").exists():
-        refuse_changed(storage.read_versioned(workdir / "audit_settings.json", FORMAT_VERSION), asked, workdir)
-        return storage.read_versioned(workdir / "audit.json", FORMAT_VERSION)
+        stored = storage.read_versioned(workdir / "audit_settings.json", FORMAT_VERSION)
+        refuse_changed(stored, {name: value for name, value in asked.items() if name not in unused}, workdir)
+        results = storage.read_versioned(workdir / "audit.json", FORMAT_VERSION)
+        if (code := results.get("code", FIRST_RELEASE)) != code_version():
+            say(f"This audit was made by version {code}, not by {code_version()}. A new --workdir makes it afresh.")
+        return results
 
     with loaded(source, reading, preparing, workdir, needs_user=False, boxed=True) as found:
         data, read = found.whole(with_copies=True), found.describe()
-    gaps_us = np.diff(data.trajectories.time_us)[np.diff(data.trajectories.owner) == 0]
-    kind = list(CELL_METERS)[not (len(gaps_us) and np.median(gaps_us) < DENSE_SECONDS * clock.SECOND_US)]
+    kind = "GPS tracks" if _is_dense(data.trajectories) else "check-ins or trips"
     preparing = preparing if cell_given else dataclasses.replace(preparing, cell_meters=CELL_METERS[kind])
     say(
         f"The data looks like {kind}. Cells are {preparing.cell_meters:g} m, "
@@ -60,6 +66,7 @@ def audit(
         trips = dataclasses.replace(trips, cell=grid.cell_index(trips.latitude, trips.longitude, preparing.cell_meters))
     results = {
         "format_version": FORMAT_VERSION,
+        "code": code_version(),
         "simulated": preparing.simulated,
         "read": _without_individuals(read)
         | {"trips": len(trips), "people": len(data.users) if has_users else None, "copied_trips": len(data.copies)},
@@ -77,6 +84,14 @@ def audit(
     storage.write_json(workdir / "audit_settings.json", {"format_version": FORMAT_VERSION, **asked})
     storage.write_json(workdir / "audit.json", results)
     return results
+
+
+def _is_dense(trips: Trajectories) -> bool:
+    """Whether points typically come seconds apart. Those with one time share the wait until the next."""
+    new_time = ragged.changes(trips.owner, trips.time_us)
+    goes_on = np.diff(trips.owner[new_time]) == 0
+    waits_us = (np.diff(trips.time_us[new_time]) / ragged.run_lengths(new_time)[:-1])[goes_on]
+    return len(waits_us) > 0 and bool(np.median(waits_us) < DENSE_SECONDS * clock.SECOND_US)
 
 
 def _without_individuals(read: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +114,7 @@ def _attacks(
             return None
         try:
             linker = attacker.learn(trips.take(split.known), name)
-        except InputError:  # Too little to practise on: these trips stay unassessed.
+        except TooLittleData:  # These trips stay unassessed.
             return None
         return linker, attack.link(linker, trips.take(split.tested))
 

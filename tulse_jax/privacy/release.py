@@ -1,15 +1,26 @@
 """Protected data as a table that gives nothing away by its identifiers, order or format."""
 
+import dataclasses
 import hashlib
 import secrets
 
 import numpy as np
 import pyarrow as pa
 
-from tulse_jax.data import clock
+from tulse_jax.data import clock, grid
 from tulse_jax.data.load import Whole
-from tulse_jax.privacy import mechanisms
+from tulse_jax.errors import InputError
+from tulse_jax.privacy import dummy_sets, mechanisms, statement
 from tulse_jax.privacy.settings import Protection, ReleaseSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class Release:
+    points: pa.Table
+    key: pa.Table
+    """Which identifier is whose."""
+    statement: str
+    """What was applied, and what stays exact."""
 
 
 def _identifiers(count: int, secret: bytes) -> pa.Array:
@@ -20,36 +31,44 @@ def _identifiers(count: int, secret: bytes) -> pa.Array:
 
 
 def release(
-    data: Whole, protection: Protection, settings: ReleaseSettings, suspicion: mechanisms.Suspicion | None
-) -> tuple[pa.Table, pa.Table]:
-    """The points to publish, and the key to their identifiers."""
+    data: Whole,
+    protection: Protection,
+    settings: ReleaseSettings,
+    timezone: str,
+    box_degrees: tuple[float, float, float, float] | None = None,
+    suspicion: dummy_sets.Suspicion | None = None,
+) -> Release:
+    """The box is for points that have been protected."""
     secret = secrets.token_bytes(32) if settings.seed is None else str(settings.seed).encode()
     random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
-    real, copies = data.trajectories, 1
+    real = data.trajectories
     if protection.mechanism == "dummies":
-        protected, copies = (mechanisms.with_dummies(real, protection, real, random, suspicion), protection.k + 1)
+        protected = dummy_sets.with_dummies(real, protection, real, random, suspicion)
     else:
-        protected = mechanisms.protect(real, protection, random)
+        protected = mechanisms.protect(real, protection, random, timezone)
+    if box_degrees:
+        protected = protected.only_points(grid.is_in_box(protected.latitude, protected.longitude, box_degrees))
+    if not protected.lengths.any():
+        mend = "Widen --bounding_box" if box_degrees else "Lower --min_users or raise --meters"
+        raise InputError(f"This protection leaves no point to publish. {mend}.")
 
-    source, version = np.divmod(np.arange(len(protected)), copies)
+    versions = len(protected) // len(real)
+    source, version = np.divmod(np.arange(len(protected)), versions)
     names = {"trajectory": _identifiers(len(protected), b"trajectory" + secret)}
     if settings.pseudonyms:  # A person's n-th dummies make up one more person.
-        names = {
-            "user": _identifiers(len(data.users) * copies, b"user" + secret).take(protected.user * copies + version)
-        } | names
-    key = pa.table(
-        names
-        | {
-            "original_user": data.users.take(protected.user),
-            "original_trajectory": data.names.take(source),
-            "is_dummy": version > 0,
-        }
-    )
+        pseudonyms = _identifiers(len(data.users) * versions, b"user" + secret)
+        names = {"user": pseudonyms.take(protected.user * versions + version)} | names
+    originals = {
+        "original_user": data.users.take(protected.user),
+        "original_trajectory": data.names.take(source),
+        "is_dummy": version > 0,
+    }
+    key = pa.table(names | originals).filter(protected.lengths > 0)
 
-    # Points with one time go by position: their true order would undo some of a coarser clock.
-    place = random.permutation(len(protected))
-    order = np.lexsort((protected.longitude, protected.latitude, protected.time_us, place[protected.owner]))
-    columns = {name: column.take(protected.owner[order]) for name, column in names.items()}
-    columns["time"] = pa.array(protected.time_us[order], clock.UTC_TIMESTAMP)
-    points = pa.table(columns | {"latitude": protected.latitude[order], "longitude": protected.longitude[order]})
-    return points, key.filter(protected.lengths > 0)
+    order = random.permutation(len(protected))
+    shuffled = protected.take(order)
+    columns = {name: column.take(order[shuffled.owner]) for name, column in names.items()}
+    columns["time"] = pa.array(shuffled.time_us, clock.UTC_TIMESTAMP)
+    points = pa.table(columns | {"latitude": shuffled.latitude, "longitude": shuffled.longitude})
+    has_users = data.users[0].as_py() != ""
+    return Release(points, key, statement.of(real, protected, protection, settings, timezone, has_users))

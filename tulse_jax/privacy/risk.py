@@ -23,12 +23,18 @@ def tally(user: np.ndarray, hit: np.ndarray, users: int = 0) -> tuple[np.ndarray
 
 
 def rate(user: np.ndarray, hit: np.ndarray) -> dict[str, Any]:
-    hits, tried = tally(user, hit)
+    hits, tried = np.bincount(user, hit), np.bincount(user)
     share, count = float(hit.mean()), np.count_nonzero(tried)
     low, high = metrics.interval(hits[tried > 0], tried[tried > 0])
     if share in (0, 1):  # Resampling sees no doubt at all here, so the rule of three stands in.
         low, high = max(0, share - 3 / count), min(1, share + 3 / count)
     return {"share": share, "interval": [low, high], "attempts": len(hit)}
+
+
+def share_of_people(person: np.ndarray, hit: np.ndarray) -> dict[str, Any]:
+    """Each person counts once, by the share of their turns in which they were identified."""
+    people, index = np.unique(person, return_inverse=True)
+    return rate(np.arange(len(people)), np.bincount(index, hit) / np.bincount(index))
 
 
 def exposed(hits: np.ndarray, tried: np.ndarray) -> dict[str, Any]:
@@ -64,7 +70,7 @@ def summary(linked: Linked, candidates: float) -> dict[str, Any]:
     return {
         "people": len(tried),
         "chance": 1 / candidates,
-        "pooled": rate(linked.person, linked.person_hit)
+        "pooled": share_of_people(linked.person, linked.person_hit)
         | {"median_trips": float(np.median(tried / np.unique(linked.person, return_counts=True)[1]))},
         "single": rate(linked.user, linked.hit),
         "exposed": exposed(hits, tried),

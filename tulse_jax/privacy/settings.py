@@ -14,8 +14,6 @@ MECHANISMS = {
     "dummies": ("k", "generator", "detector"),
 }
 """Each one's own settings."""
-SPLIT_SETTINGS = frozenset({"min_trajectories", "min_points", "split", "split_seed", "test_per_user", "split_date"})
-"""Those of preparation that protecting and auditing have no use for."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Protection(Settings):
     meters: float = setting(
         500.0, "cells: their side. noise: the mean distance moved. rare_places: the side of a place.", least=1
     )
-    hours: float = setting(24.0, "times: round down to this many hours.", least=1 / 3600, most=1e6)
+    hours: float = setting(24.0, "times: round down to this many hours, in --timezone.", least=1 / 3600, most=1e6)
     min_users: int = setting(5, "rare_places: drop the places that fewer users visit.", least=2)
     k: int = setting(4, "dummies: how many for each trajectory.", least=1, most=100)
     generator: str = setting("adtga", "dummies: how to make them.", choices=GENERATORS)

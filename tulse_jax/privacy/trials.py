@@ -9,9 +9,9 @@ import numpy as np
 
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
+from tulse_jax.errors import TooLittleData
 from tulse_jax.linking.evidence.linker import EvidenceLinker
-from tulse_jax.privacy import attack, mechanisms, risk, unmasking, utility
+from tulse_jax.privacy import attack, dummy_sets, mechanisms, risk, unmasking, utility
 from tulse_jax.privacy.holdout import Holdout
 from tulse_jax.privacy.settings import Protection
 
@@ -61,10 +61,11 @@ class Trials:
         for name, protection in DUMMIES.items():
             try:
                 yield {"name": name, **self.of_dummies(protection, judge, None)}
-            except InputError:  # There is nobody to replay.
+            except TooLittleData:  # There is nobody to replay, or too few places.
                 continue
         if judge and sieve:
-            yield {"name": FILTERED, **self.of_dummies(Protection("dummies"), judge, sieve)}
+            with contextlib.suppress(TooLittleData):
+                yield {"name": FILTERED, **self.of_dummies(Protection("dummies"), judge, sieve)}
 
     def _link(
         self, linker: EvidenceLinker, holdout: Holdout, gallery: Trajectories, seen: Trajectories
@@ -74,32 +75,40 @@ class Trials:
         linker.use_gallery(known, self._users)
         tries = [attack.link(linker, tested)]
         if seen is not self._clean and holdout is self.turn:
-            with contextlib.suppress(InputError):  # The protection may leave nothing to practise on.
+            with contextlib.suppress(TooLittleData):  # The protection may leave nothing to practise on.
                 tries.append(attack.link(self.attacker.adapt(linker, known, disguised), tested))
         pooled = max(tries, key=lambda linked: linked.person_hit.sum())
         return dataclasses.replace(pooled, hit=max((linked.hit for linked in tries), key=np.sum))
 
     def of(self, protection: Protection) -> dict[str, Any]:
-        released, is_noise = (mechanisms.protect(self.real, protection, self._random), protection.mechanism == "noise")
+        released = mechanisms.protect(self.real, protection, self._random, self.attacker.reading.timezone)
+        is_noise = protection.mechanism == "noise"
         seen = self._clean
         if released is not self.real:
             seen = attack.noted(attack.averaged_by_minute(released) if is_noise else released, self.settings)
         # What the attacker knows is unprotected. It coarsens that too, where this makes the two match.
         gallery = seen if protection.mechanism in ("cells", "times") else self._clean
+        published = self.real
+        if protection.mechanism == "rare_places":
+            gallery = attack.noted(mechanisms.coarser_cells(self.real, protection.meters), self.settings)
+            published = self.real.only_points(
+                mechanisms.at_common_places(self.real, protection.meters, protection.min_users)
+            )
         past = self.past and self._link(*self.past, gallery, seen)
         found = utility.top_places(released, self._users, max(utility.PLACE_METERS, protection.meters * is_noise))
         return _row(protection, self._link(self.linker, self.turn, gallery, seen), self.real, released) | {
+            "meters_moved": utility.mean_meters_moved(published, released),
             "past_only": past and {"pooled": float(past.person_hit.mean()), "single": float(past.hit.mean())},
             "top_place_error_meters": utility.top_place_error_meters(self._top_places, found),
         }
 
     def of_dummies(
-        self, protection: Protection, judge: mechanisms.Suspicion | None, sieve: mechanisms.Suspicion | None
+        self, protection: Protection, judge: dummy_sets.Suspicion | None, sieve: dummy_sets.Suspicion | None
     ) -> dict[str, Any]:
         rows = np.random.default_rng(self.attacker.seed).permutation(np.flatnonzero(self.turn.tested))
         rows = np.sort(rows[: max(1, np.searchsorted(np.cumsum(self.real.lengths[rows]), DUMMIED_POINTS))])
         real, size = self.real.take(rows), protection.k + 1
-        sets = mechanisms.with_dummies(real, protection, self.real, self._random, sieve)
+        sets = dummy_sets.with_dummies(real, protection, self.real, self._random, sieve)
         seen = attack.noted(sets, self.settings)
         self.linker.use_gallery(self._clean.take(self.turn.known), self._users)
         scores = attack.scores_of(self.linker, seen)
@@ -112,6 +121,7 @@ class Trials:
         true = utility.top_places(real, self._users, utility.PLACE_METERS)
         found = utility.top_places(sets.take(chosen), self._users, utility.PLACE_METERS)
         return _row(protection, linked, real, sets) | {
+            "meters_moved": 0.0,
             "past_only": None,
             "top_place_error_meters": utility.top_place_error_meters(true + 0 * self._top_places, found),
             "dummies": {
@@ -126,9 +136,8 @@ class Trials:
 def _row(protection: Protection, linked: attack.Linked, real: Trajectories, released: Trajectories) -> dict[str, Any]:
     return {
         "settings": dataclasses.asdict(protection),
-        "pooled": risk.rate(linked.person, linked.person_hit),
+        "pooled": risk.share_of_people(linked.person, linked.person_hit),
         "single": risk.rate(linked.user, linked.hit),
-        "meters_moved": utility.mean_meters_moved(real, released),
         "map_change": utility.visit_map_change(real, released),
         "points_removed": max(0.0, 1 - len(released.cell) / len(real.cell)),
     }

@@ -11,7 +11,7 @@ from tulse_jax.dummies.detect import suspicion_of
 from tulse_jax.dummies.settings import DetectorSettings
 from tulse_jax.dummies.tracks import cut_tracks
 from tulse_jax.privacy.attack import Attacker
-from tulse_jax.privacy.mechanisms import Suspicion
+from tulse_jax.privacy.dummy_sets import Suspicion
 from tulse_jax.training.settings import TrainSettings
 
 LEAST_TRACKS = 200

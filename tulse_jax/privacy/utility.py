@@ -23,8 +23,8 @@ def visit_map_change(real: Trajectories, released: Trajectories) -> float:
 
 
 def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
-    """Zero for a protection that only removes or adds points."""
-    if len(real.cell) != len(released.cell):
+    """Of the same points, before and after."""
+    if not len(released.cell):
         return 0.0
     some = slice(None, None, 1 + len(real.cell) // SAMPLED_POINTS)
     before, after = (grid.earth_centered_meters(each.latitude[some], each.longitude[some]) for each in (real, released))

@@ -31,6 +31,8 @@ def start(settings: MachineSettings) -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     if settings.host_index >= settings.hosts or (settings.hosts > 1 and not settings.coordinator):
         raise InputError("--hosts needs --coordinator, and a --host_index below it.")
+    if settings.coordinator and settings.multihost:
+        raise InputError("--multihost finds the hosts by itself, and --coordinator names them. Choose one.")
     if settings.coordinator:
         jax.distributed.initialize(
             settings.coordinator,

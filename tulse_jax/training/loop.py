@@ -13,7 +13,7 @@ import optax
 from etils import epath
 
 from tulse_jax.console import progress_bar, say
-from tulse_jax.errors import InputError
+from tulse_jax.errors import Diverged, InputError
 from tulse_jax.prefetch import prefetched
 from tulse_jax.training import hosts
 from tulse_jax.training.allocator import freed_memory_kept
@@ -122,7 +122,7 @@ class Training:
         """Wait for the steps that were started, and record their loss and time."""
         loss = self._stepper.take_loss()
         if not math.isfinite(loss):
-            raise InputError(
+            raise Diverged(
                 f"The loss became {loss} in epoch {self.progress.epochs + 1}. No checkpoint holds that state; "
                 "try a lower --learning_rate in a new --workdir."
             )

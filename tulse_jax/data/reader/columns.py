@@ -1,7 +1,7 @@
 """Which column of a table holds what."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.errors import InputError
@@ -66,6 +66,11 @@ def _matches(role: str, names: Sequence[str], settings: ReadSettings) -> list[in
 def count_roles(names: Sequence[str], settings: ReadSettings) -> int:
     """How much a line looks like a header."""
     return sum(bool(_matches(role, names, settings)) for role in _NAMES)
+
+
+def names_trajectories(roles: Collection[str]) -> bool:
+    """Whether the input says itself where each trajectory starts."""
+    return "trajectory" in roles or "end_time" in roles
 
 
 def says_utc(name: str) -> bool:

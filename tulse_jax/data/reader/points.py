@@ -69,8 +69,10 @@ class Points:
         settings: ReadSettings,
         box_degrees: tuple[float, float, float, float] | None = None,
         needs_user: bool = True,
+        keeps_duplicates: bool = False,
     ) -> None:
         self._database, self._settings = database, settings
+        self.keeps_duplicates = keeps_duplicates
         self.columns: dict[str, str] = {}
         self.dropped: Counter[str] = Counter()
         self._load(source, needs_user)
@@ -86,13 +88,14 @@ class Points:
 
     @property
     def has_trajectories(self) -> bool:
-        return "trajectory" in self.columns or "end_time" in self.columns
+        return columns.names_trajectories(self.columns)
 
     def _load(self, source: sources.Source, needs_user: bool) -> None:
         database = self._database
         database.execute(values.MACROS + values.TABLE)
         database.execute("SET VARIABLE time_format = ?", [self._settings.time_format])
         chunks = sources.read_chunks(source, self._settings)
+        rows = 0
         for chunk in prefetched(values.normalised(chunk, self._settings) for chunk in chunks):
             self.columns = self.columns or chunk.columns
             if differing := sorted(set(chunk.columns) ^ set(self.columns)):
@@ -103,11 +106,13 @@ class Points:
             self.dropped[MALFORMED] += chunk.malformed_rows
             database.register("chunk", chunk.table)
             for end in ("", "end_") if "end_time" in self.columns else ("",):
+                query = values.select_points(chunk, self._settings, end, rows if self.keeps_duplicates else None)
                 try:
-                    database.execute(f"INSERT INTO raw {values.select_points(chunk, self._settings, end)}")
+                    database.execute(f"INSERT INTO raw {query}")
                 except duckdb.InvalidInputException as error:
                     raise InputError(f"Cannot read the values: {str(error).splitlines()[0]}") from error
             database.unregister("chunk")
+            rows += len(chunk.table)
 
     def _judge(self, box_degrees: tuple[float, float, float, float] | None) -> None:
         faults = {
@@ -178,8 +183,8 @@ class Points:
             GROUP BY ALL HAVING min(fault) > 0 ORDER BY ALL"""
         ).to_arrow_table()
 
-    def partitions(self, by_label: bool = False) -> Iterator[pa.Table]:
-        """Whole users at a time, in an order that depends on the points alone."""
+    def partitions(self, by_label: bool = False, ties_in_file_order: bool = False) -> Iterator[pa.Table]:
+        """Whole users at a time, in order of time. Points with one time go by position, unless told otherwise."""
         # Trajectory identifiers may restart in each part of a split.
         by_label = "split" in self.columns and (by_label or self.has_trajectories)
         # Adding zero turns -0.0 into 0.0, whose bits then compare equal.
@@ -188,9 +193,12 @@ class Points:
             '"user"': "user" in self.columns,
             "coalesce(label, 0) AS label": by_label,
             "trajectory": self.has_trajectories,
+            "time_us": True,
+            "is_end": "end_time" in self.columns,
+            '"row"': ties_in_file_order,
         }
         varying = [key for key, present in keys.items() if present]
-        query = f"SELECT {', '.join(varying)}, time_us, {position} FROM judged WHERE fault = 0 ORDER BY ALL"
+        query = f"SELECT {', '.join(varying)}, {position} FROM judged WHERE fault = 0 ORDER BY ALL"
         limit_mb = self._settings.memory_limit_mb
         with self._database.cursor() as cursor:
             batches = cursor.sql(query).to_arrow_reader(_PARTITION_POINTS_PER_MB * limit_mb)
@@ -218,7 +226,7 @@ def _whole_groups(batches: pa.RecordBatchReader, key: str, limit_mb: int) -> Ite
 def _with_absent_columns(table: pa.Table) -> pa.Table:
     """Columns that the input lacks are left out of the sort, which they would only slow."""
     fillers = {"user": "", "trajectory": "", "label": np.int8(0), "place": 0, "latitude": np.nan, "longitude": np.nan}
-    for name, filler in fillers.items():
+    for name, filler in (fillers | {"is_end": False}).items():
         if name not in table.column_names:
             table = table.append_column(name, pa.repeat(filler, len(table)))
     return table

@@ -14,14 +14,15 @@ import re
 import urllib.parse
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from xml.etree import ElementTree
 
 import pyarrow as pa
+from etils import epath
 
-from tulse_jax import storage
+from tulse_jax import storage, workdir
 from tulse_jax.data.reader import tables, text, tracks
 from tulse_jax.data.reader.chunk import Chunk
 from tulse_jax.data.settings import ReadSettings
@@ -85,22 +86,35 @@ def is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _paths(source: str | os.PathLike) -> dict[str, Any]:
-    """Name to anything that can be opened like a path."""
+def _walk(folder: epath.Path) -> Iterator[Path]:
+    """A work folder inside an input's folder is no part of the input."""
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not Path(parent, name, workdir.MARKER).exists()]
+        yield from (Path(parent, name) for name in names)
+
+
+def files_under(source: str | os.PathLike) -> dict[str, Any]:
+    """The files that a path or a glob stands for, by their names below it."""
     path = storage.locate(source)
     if storage.is_remote(path) and path.is_dir():
         found = [folder / name for folder, _, names in path.walk() for name in names]
         return {str(file.relative_to(path)): file for file in found}
     if path.is_dir():
-        walk = os.walk(path, followlinks=True)
-        local = [Path(folder, name) for folder, _, names in walk for name in names]
-        return {file.relative_to(path).as_posix(): file for file in local}
-    if not path.exists():
-        matches = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        if not (matches := [match for match in matches if match.is_file()]):
-            raise InputError(f"{source} does not exist.")
-        root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
-        return {match.relative_to(root).as_posix(): match for match in matches}
+        return {file.relative_to(path).as_posix(): file for file in _walk(path)}
+    if path.exists():
+        return {path.name: path}
+    matches = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if not (matches := [match for match in matches if match.is_file()]):
+        raise InputError(f"{source} does not exist.")
+    root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
+    return {match.relative_to(root).as_posix(): match for match in matches}
+
+
+def _paths(source: str | os.PathLike) -> dict[str, Any]:
+    """Name to anything that can be opened like a path."""
+    path = storage.locate(source)
+    if path.is_dir() or not path.exists():
+        return files_under(source)
     if path.suffix.lower() == ".zip":
         with File(PurePosixPath(path.name), lambda: path.open("rb")).blamed():
             archive = zipfile.ZipFile(path.open("rb") if storage.is_remote(path) else path)
@@ -151,7 +165,7 @@ def is_split_into_files(files: list[File]) -> bool:
     return None not in parts and {"train", "test"} <= parts
 
 
-def read_chunks(source: Source, settings: ReadSettings) -> Iterator[Chunk]:
+def read_chunks(source: Source, settings: ReadSettings) -> Generator[Chunk]:
     if not is_path(source):
         yield from tables.read_table(tables.as_arrow(source), settings)
         return
@@ -167,6 +181,12 @@ def read_chunks(source: Source, settings: ReadSettings) -> Iterator[Chunk]:
         with file.blamed():
             for chunk in _read_file(file, settings):
                 yield _labelled(chunk, str(file.part)) if split_into_files else chunk
+
+
+def columns_of(source: Source, settings: ReadSettings) -> dict[str, str]:
+    """Role to the input's name for it, from its first rows alone."""
+    with contextlib.closing(read_chunks(source, settings)) as chunks:
+        return next((chunk.columns for chunk in chunks), {})
 
 
 def _read_file(file: File, settings: ReadSettings) -> Iterator[Chunk]:

@@ -62,7 +62,7 @@ CREATE TABLE raw (
     "user" VARCHAR, trajectory VARCHAR, label TINYINT, latitude DOUBLE, longitude DOUBLE, place BIGINT,
     time_us BIGINT,        -- Read day-first where that is a question,
     month_first_us BIGINT, -- and then this is the other reading.
-    either_order BOOLEAN, zoned BOOLEAN, counted BOOLEAN, excused BOOLEAN, time_text VARCHAR)
+    either_order BOOLEAN, zoned BOOLEAN, counted BOOLEAN, excused BOOLEAN, time_text VARCHAR, is_end BOOLEAN)
 """
 
 
@@ -135,8 +135,11 @@ def _time(kind: pa.DataType, text: str, is_utc: bool, settings: ReadSettings) ->
     )
 
 
-def select_points(chunk: Chunk, settings: ReadSettings, end: str = "") -> str:
-    """A query over the view `chunk`. With `end="end_"` it takes the second point of each trip."""
+def select_points(chunk: Chunk, settings: ReadSettings, end: str = "", first_number: int | None = None) -> str:
+    """A query over the view `chunk`. With `end="end_"` it takes the second point of each trip.
+
+    A trip with no identifier is named by its content, or by counting the rows from `first_number`.
+    """
     schema, roles = chunk.table.schema, set(chunk.table.column_names)
 
     def text(role: str) -> str:
@@ -155,6 +158,8 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "") -> str:
     if "end_time" in roles and "trajectory" not in roles:
         trip = ", ".join(f"{e}{role}" for e in ("", "end_") for role in ("time", "latitude", "longitude"))
         trajectory = f"left(md5(concat_ws(' ', {trip})), 16)"
+        if first_number is not None:
+            trajectory = f"({first_number} + row_number() OVER ())::VARCHAR"
     labels = " ".join(f"WHEN lower({text('split')}) IN {words} THEN {part:d}" for part, words in _LABELS.items())
     label = f"CASE {labels} END" if "split" in roles else "0"
     place = f"(md5_number_lower({text('place')}) >> 1)::BIGINT" if "place" in roles else "0"
@@ -174,5 +179,5 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "") -> str:
     parsed = f"""SELECT {text("user")}, {trajectory}, {label}, {coordinate("latitude", 2)},
         {coordinate("longitude", 1)}, {place}, {time}, {excused}, {when} FROM ({source})"""
     # The text is kept only for an error message, where one may be needed.
-    return f"""SELECT * REPLACE (CASE WHEN t IS NULL OR e THEN x::VARCHAR END AS x)
+    return f"""SELECT * REPLACE (CASE WHEN t IS NULL OR e THEN x::VARCHAR END AS x), {bool(end)}
         FROM ({parsed}) AS _(u, j, l, y, z, p, t, m, e, zoned, c, excused, x)"""

@@ -75,7 +75,7 @@ def _kinds(split: str, dates: bool) -> list[tuple]:
     """Mostly the split's own situation, and some of each that the model may be pointed at later."""
     if split == "chronological":
         return [(_each_users_future, View.RECENT if dates else View.BLIND)]
-    among = _interleaved if split == "balanced" else _at_random
+    among = _interleaved if split in ("balanced", "none") else _at_random
     same_period, next_year, undated = ((among, View.DATED), (_everyones_future, View.LATER), (among, View.BLIND))
     # The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
     lost_sight = (_each_users_future, View.DATED)

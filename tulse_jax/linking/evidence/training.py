@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from tulse_jax.data.shards import host_rows
-from tulse_jax.errors import InputError
+from tulse_jax.errors import TooLittleData
 from tulse_jax.linking.evidence import packs
 from tulse_jax.linking.evidence.episodes import Episode, episodes
 from tulse_jax.linking.evidence.known import Known
@@ -56,7 +56,7 @@ def examples_of(known: Known, split: str, dates: bool, seed: int, points: int) -
         each = pool.map if len(known.trajectories.cell) < PARALLEL_GALLERY_POINTS else map
         batches = [batch for some in each(lambda episode: rehearse(known, episode), planned) for batch in some]
     if not batches:
-        raise InputError("The evidence linker needs users with two or more training trajectories.")
+        raise TooLittleData("The evidence linker needs users with two or more training trajectories.")
     return [dict(zip(batch, pack, strict=True)) for batch in batches for pack in zip(*batch.values(), strict=True)]
 
 

@@ -1,0 +1,69 @@
+"""Which folders are ours to write and delete in, and which of their files are ours."""
+
+import json
+from pathlib import Path
+
+from etils import epath
+
+from tulse_jax import storage
+from tulse_jax.errors import InputError
+
+FORMAT_VERSION = 1
+MARKER = ".tulse-workdir"
+LOCK = ".tulse-lock"
+
+MODEL_FILES = ("run.json", "model.npz", "metrics.json", "predictions.parquet", "checkpoints", "sections")
+PICTURES = ("learning_curve.png", "hpl.png", "roc.png", "detection.png", "confusion.png", "w_sweep.png")
+COMPARISON_FILES = ("compare.csv", "compare.md", "compare.tex", "compare_hpl.png")
+AUDIT_FILES = ("audit.json", "audit_settings.json", "report.html", "user_risk.csv")
+OUR_NAMES = frozenset({"data", *MODEL_FILES, *PICTURES, *COMPARISON_FILES, *AUDIT_FILES})
+
+_SYSTEM_FILES = frozenset({".DS_Store", "lost+found"})
+_KEYS_OF_OUR_RECORDS = {
+    "data/manifest.json": {"format_version", "settings", "fingerprint", "parts"},
+    "run.json": {"format_version", "settings", "data"},
+    "audit_settings.json": {"format_version", "input", "folds"},
+}
+
+
+def _has_keys(path: epath.Path, keys: set[str]) -> bool:
+    try:
+        return path.exists() and keys <= json.loads(path.read_bytes()).keys()
+    except (ValueError, AttributeError, IsADirectoryError, PermissionError):
+        return False
+
+
+def is_ours(folder: epath.Path) -> bool:
+    """Version 0.1.0 wrote no marker, so its folders are known by their lock or by their records."""
+    if (folder / MARKER).exists() or (folder / LOCK).exists():
+        return True
+    return any(_has_keys(folder / name, keys) for name, keys in _KEYS_OF_OUR_RECORDS.items())
+
+
+def claim(folder: epath.Path) -> None:
+    """Make a new or empty folder ours, and refuse anybody else's."""
+    if (folder / MARKER).exists():
+        return
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a new or empty folder as --workdir.")
+    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    if (others := sorted(names - _SYSTEM_FILES)) and not is_ours(folder):
+        raise InputError(
+            f"{folder} is not a work folder, and holds other files, such as {others[0]}. "
+            "Choose a new or empty folder as --workdir."
+        )
+    storage.make_private_folder(folder)
+    # In place: a temporary file that a kill left behind would make the folder look like somebody else's.
+    (folder / MARKER).write_text(json.dumps({"format_version": FORMAT_VERSION}))
+    if not storage.is_remote(folder):
+        Path(folder / MARKER).chmod(0o600)
+
+
+def holding(path: epath.Path) -> epath.Path | None:
+    """The work folder that has, or may come to have, a file of its own at this path."""
+    entry = path
+    while entry.parent != entry:
+        if entry.name.lower() in OUR_NAMES and is_ours(entry.parent):
+            return entry.parent
+        entry = entry.parent
+    return None
