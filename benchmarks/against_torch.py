@@ -17,8 +17,8 @@ import numpy as np
 
 from benchmarks.measure import TRIAL_STEPS, measure
 from launch import command
-from tulse_jax.errors import InputError
-from tulse_jax.settings import Settings, setting
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import Settings, setting
 
 AGREEMENT = 2e-3
 PRECISIONS = ("float32", "bfloat16")

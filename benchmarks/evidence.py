@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 import tulse_jax
 from launch import command
-from tulse_jax import storage
-from tulse_jax.console import console
+from tulse_jax.core import storage
+from tulse_jax.core.console import console
+from tulse_jax.core.rates import auroc
+from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.shards import Dataset
 from tulse_jax.linking.outside import points_of
-from tulse_jax.rates import auroc
-from tulse_jax.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,8 @@ from benchmarks.functions import CALLS
 from benchmarks.measure import Failed, measure
 from launch import command
 from launch.__main__ import COMMANDS
-from tulse_jax.settings import Settings, setting
-from tulse_jax.tables import write_tables
+from tulse_jax.core.settings import Settings, setting
+from tulse_jax.core.tables import write_tables
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from tulse_jax import storage
+from tulse_jax.core import storage
 from tulse_jax.data.shards import Dataset
 from tulse_jax.dummies import cnn, tracks
 from tulse_jax.dummies.detector import moving_first
 from tulse_jax.dummies.settings import DetectorSettings
 from tulse_jax.layers.products import operand, product
-from tulse_jax.linking.papers import Tulse
+from tulse_jax.linking.neural.papers import Tulse
 from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.training import hosts, loop, weights
 from tulse_jax.training.allocator import freed_memory_kept

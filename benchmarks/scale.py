@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import measure
 from launch import command
-from tulse_jax.settings import Settings, setting
+from tulse_jax.core.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)

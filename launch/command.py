@@ -11,8 +11,8 @@ from typing import Any
 from absl import flags
 
 from launch.groups import ALL_GROUPS
-from tulse_jax.errors import InputError, Preempted
-from tulse_jax.settings import Settings, value_type
+from tulse_jax.core.errors import InputError, Preempted
+from tulse_jax.core.settings import Settings, value_type
 
 PRESETS = Path(__file__).parent / "flags"
 MAX_FLAGFILE_DEPTH = 10

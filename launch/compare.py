@@ -12,7 +12,7 @@ GROUPS = (CompareSettings, *groups.DATA_GROUPS, TrainSettings, LinkerSettings, M
 def job(values: command.Values) -> None:
     wanted = command.take(values, CompareSettings)
     source, workdir = inputs.source_and_workdir(values, "compare")
-    from tulse_jax.jobs import compare
+    from tulse_jax.api.jobs import compare
 
     compare(source, workdir, **dataclasses.asdict(wanted), **values.keywords())
     print(f"Tables are in {workdir}")

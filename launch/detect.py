@@ -8,10 +8,11 @@ from tulse_jax.dummies.settings import DetectSettings
 def job(values: command.Values) -> None:
     files = command.take(values, groups.Applying)
     command.required(files, "workdir", "input", "output")
-    from tulse_jax import outputs, tables
+    from tulse_jax.api import outputs
+    from tulse_jax.core import tables
 
     outputs.check(files.output, files.input)
-    from tulse_jax.model import load
+    from tulse_jax.api.model import load
 
     tables.write_tables(load(files.workdir).detect_in_pieces(files.input, **values), files.output)
     print(f"Wrote {files.output}")

@@ -2,18 +2,20 @@
 
 from launch import command
 from launch.groups import Export
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 
 
 def job(values: command.Values) -> None:
     export = command.take(values, Export)
     command.required(export, "workdir", "output")
-    from tulse_jax import figures, outputs, storage, tables
+    from tulse_jax.api import outputs
+    from tulse_jax.core import storage, tables
     from tulse_jax.data.shards import Dataset
+    from tulse_jax.reporting import figures
 
     dataset = Dataset(storage.locate(export.workdir) / "data")
     if export.dayparting:
-        from tulse_jax.linking.pictures import dayparting_figure
+        from tulse_jax.reporting.linker_pictures import dayparting_figure
 
         outputs.check(export.output, endings=(".png",))
         try:

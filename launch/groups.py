@@ -2,12 +2,12 @@
 
 import dataclasses
 
+from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.published import PUBLISHED
 from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
 from tulse_jax.dummies.settings import DETECTORS, DetectorSettings, DetectSettings
 from tulse_jax.linking.settings import LINKERS, CompareSettings, LinkerSettings, LinkSettings
 from tulse_jax.privacy.settings import AuditSettings, Protection, ReleaseSettings
-from tulse_jax.settings import Settings, setting
 from tulse_jax.training.settings import MachineSettings, TrainSettings
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from launch import command
 from launch.groups import DATA_GROUPS, MODEL_GROUPS, Where
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import in_effect, names_in
 from tulse_jax.data.published import PUBLISHED, fetch
 from tulse_jax.data.settings import CitySettings
-from tulse_jax.errors import InputError
-from tulse_jax.settings import in_effect, names_in
 
 
 def _refuse_unused(typed: frozenset[str], where: Where) -> None:
@@ -41,7 +41,7 @@ def source_and_workdir(values: command.Values, purpose: str) -> tuple[Any, str]:
 
         values["simulated"] = True
         return simulated_table(city), workdir
-    from tulse_jax import storage
+    from tulse_jax.core import storage
 
     if where.workdir and (storage.locate(workdir) / "data" / "manifest.json").exists():
         return None, workdir

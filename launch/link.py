@@ -9,10 +9,11 @@ from tulse_jax.linking.settings import LinkSettings
 def job(values: command.Values) -> None:
     files, gallery = command.take(values, Applying), command.take(values, Gallery).gallery
     command.required(files, "workdir", "input", "output")
-    from tulse_jax import outputs, tables
+    from tulse_jax.api import outputs
+    from tulse_jax.core import tables
 
     outputs.check(files.output, files.input, gallery)
-    from tulse_jax.model import load
+    from tulse_jax.api.model import load
 
     tables.write_tables(load(files.workdir).link_in_pieces(files.input, gallery, **values), files.output)
     print(f"Wrote {files.output}")

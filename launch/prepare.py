@@ -5,7 +5,7 @@ from launch import command, groups, inputs
 
 def job(values: command.Values) -> None:
     source, workdir = inputs.source_and_workdir(values, "data")
-    from tulse_jax.jobs import prepare
+    from tulse_jax.api.jobs import prepare
 
     prepare(source, workdir, command.take(values, groups.Model).model, **values.keywords())
     print(f"Shards are in {workdir}")

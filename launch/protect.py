@@ -4,8 +4,8 @@ from pathlib import Path
 
 from launch import command
 from launch.groups import Publishing
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings, ReadSettings
-from tulse_jax.errors import InputError
 from tulse_jax.privacy.settings import MECHANISMS, Protection, ReleaseSettings
 
 GROUPS = (Publishing, Protection, ReleaseSettings, ReadSettings, DataSettings)
@@ -20,13 +20,14 @@ def job(values: command.Values) -> None:
     takes_meters = "meters" in MECHANISMS[mechanism]
     if takes_meters and "mechanism" not in values.typed and "cell_meters" in values and "meters" not in values:
         raise InputError(f"The strength of --mechanism={mechanism} is --meters, not --cell_meters. Give it.")
-    from tulse_jax import outputs, tables
-    from tulse_jax.console import say
+    from tulse_jax.api import outputs
+    from tulse_jax.core import tables
+    from tulse_jax.core.console import say
 
     if files.key:
         outputs.check_key(files.key, files.output, files.input)
     outputs.check(files.output, files.input)
-    from tulse_jax.privacy.jobs import make_release
+    from tulse_jax.api.privacy import make_release
 
     made = make_release(files.input, mechanism, Path(files.output).parent, **values.keywords())
     # The key takes its name first, so that data is never released whose key was lost.

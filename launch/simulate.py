@@ -3,8 +3,8 @@
 import dataclasses
 
 from launch import command
+from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.settings import CitySettings
-from tulse_jax.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,7 +15,8 @@ class Files(Settings):
 def job(values: command.Values) -> None:
     files = command.take(values, Files)
     command.required(files, "output")
-    from tulse_jax import outputs, tables
+    from tulse_jax.api import outputs
+    from tulse_jax.core import tables
     from tulse_jax.data.simulate import simulate
 
     outputs.check(files.output)

@@ -5,7 +5,7 @@ from launch import command, groups, inputs
 
 def job(values: command.Values) -> None:
     source, workdir = inputs.source_and_workdir(values, values.get("model", groups.Model.model))
-    from tulse_jax.jobs import train
+    from tulse_jax.api.jobs import train
 
     train(source, workdir, command.take(values, groups.Model).model, **values.keywords())
 

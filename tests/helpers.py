@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import tulse_jax
-from tulse_jax import storage
+from tulse_jax.core import storage
 from tulse_jax.data import grid
 from tulse_jax.data.shards import Dataset
 

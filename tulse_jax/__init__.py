@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tulse_jax.jobs import compare, prepare
-    from tulse_jax.model import Model, fit, load
-    from tulse_jax.privacy.jobs import audit, protect
+    from tulse_jax.api.jobs import compare, prepare
+    from tulse_jax.api.model import Model, fit, load
+    from tulse_jax.api.privacy import audit, protect
 
 __all__ = ["InputError", "Model", "audit", "compare", "fit", "load", "prepare", "protect"]
 _HOMES = {"Model": "model", "fit": "model", "load": "model", "prepare": "jobs", "compare": "jobs"}

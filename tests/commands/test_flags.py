@@ -9,7 +9,7 @@ from helpers import finish, flags, refusal, start
 
 from launch import command, groups, link, prepare, simulate, train
 from launch.__main__ import COMMANDS
-from tulse_jax import tables
+from tulse_jax.core import tables
 
 GROUPS = groups.DATA_GROUPS + groups.MODEL_GROUPS
 

@@ -10,7 +10,8 @@ from helpers import TINY, refusal
 
 import tulse_jax
 from launch import audit, compare, export, link, prepare, protect, simulate, train
-from tulse_jax import InputError, tables
+from tulse_jax import InputError
+from tulse_jax.core import tables
 
 
 def contents(folder):

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import grid
 from tulse_jax.data.clock import HOUR_US, SECOND_US
 from tulse_jax.data.segment import cut, thin
 from tulse_jax.data.settings import DataSettings

@@ -17,7 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tulse_jax
-from tulse_jax import InputError, storage
+from tulse_jax import InputError
+from tulse_jax.core import storage
 from tulse_jax.data import published, shards
 from tulse_jax.data.reader import points, text
 from tulse_jax.data.settings import CitySettings

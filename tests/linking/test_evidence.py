@@ -9,6 +9,7 @@ import pytest
 from helpers import as_points, dataset_in, stored
 
 import tulse_jax
+from tulse_jax.core.rates import auroc
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
 from tulse_jax.linking.evidence import packs, training
@@ -17,7 +18,6 @@ from tulse_jax.linking.evidence.gallery import Gallery
 from tulse_jax.linking.evidence.known import Known
 from tulse_jax.linking.evidence.marks import marks_of
 from tulse_jax.linking.evidence.statistics import View, statistics
-from tulse_jax.rates import auroc
 
 pytestmark = pytest.mark.xdist_group("evidence")
 USERS = 30
@@ -53,15 +53,15 @@ def test_it_beats_counting_and_is_calibrated(model, this_year):
 def test_a_training_trajectory_sees_a_gallery_rebuilt_without_it(model):
     known = Known(dataset_in(model.workdir).load(["train"]), USERS, "UTC")
     episode = next(episodes(known.trajectories, "balanced", True, 10**6, np.random.default_rng(0)))
-    assert not np.isin(known.trajectories.owner[episode.known], episode.queries).any()
+    assert not np.isin(known.trajectories.trajectory_index[episode.known], episode.queries).any()
     episode = dataclasses.replace(episode, queries=episode.queries[:1])
     [batch] = training.rehearse(known, episode)
 
     rest, own = (
-        known.trajectories.take(np.unique(known.trajectories.owner[episode.known])),
+        known.trajectories.take(np.unique(known.trajectories.trajectory_index[episode.known])),
         known.trajectories.take(episode.queries),
     )
-    rebuilt = Gallery(marks_of(rest, "UTC"), rest.user[rest.owner], USERS)
+    rebuilt = Gallery(marks_of(rest, "UTC"), rest.user[rest.trajectory_index], USERS)
     candidates = np.tile(batch["users"][0, 0], (own.lengths[0], 1))
     expected = statistics(rebuilt, marks_of(own, "UTC"), candidates, np.full(len(candidates), episode.view))
     np.testing.assert_array_equal(

@@ -6,8 +6,8 @@ from helpers import TINY, dataset_in
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tulse_jax.linking import maintul
-from tulse_jax.linking.sequences import Sequences
+from tulse_jax.linking.neural import maintul
+from tulse_jax.linking.neural.sequences import Sequences
 from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.training.settings import TrainSettings
 

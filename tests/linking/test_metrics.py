@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
+from tulse_jax.core.rates import auroc
 from tulse_jax.linking import metrics, ranking
 from tulse_jax.linking.scores import Scores
-from tulse_jax.rates import auroc
 
 
 def summary_of(logits, true):

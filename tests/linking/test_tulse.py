@@ -9,8 +9,9 @@ from helpers import TINY, as_points, dataset_in, stored, weights_in
 
 import tulse_jax
 from tulse_jax import InputError
-from tulse_jax.linking import encodings, metrics, network
-from tulse_jax.linking.network import paper_schedule
+from tulse_jax.linking import metrics
+from tulse_jax.linking.neural import encodings, network
+from tulse_jax.linking.neural.network import paper_schedule
 
 
 def test_it_learns_and_writes_its_results(tulse):

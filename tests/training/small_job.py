@@ -9,7 +9,7 @@ import sys
 import time
 
 from launch import train
-from tulse_jax import storage
+from tulse_jax.core import storage
 from tulse_jax.data import shards
 from tulse_jax.training import checkpoints, step, stopping
 

@@ -6,9 +6,10 @@ from etils.epath import testing
 from helpers import TINY, dataset_in, prepared, stored
 
 import tulse_jax
-from tulse_jax import InputError, lock, storage
+from tulse_jax import InputError
+from tulse_jax.core import lock, storage
 from tulse_jax.data import shards
-from tulse_jax.linking.papers import Tulse
+from tulse_jax.linking.neural.papers import Tulse
 from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tulse_jax import InputError, storage
-from tulse_jax.errors import Preempted
+from tulse_jax import InputError
+from tulse_jax.core import storage
+from tulse_jax.core.errors import Preempted
 from tulse_jax.training import buckets
 from tulse_jax.training.loop import train
 from tulse_jax.training.settings import TrainSettings

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.data.clock import DAY_SECONDS, SECOND_US
 from tulse_jax.data.trajectories import Trajectories
 
@@ -78,7 +78,7 @@ class CopyFinder:
         database.execute(_POINTS)
 
     def add(self, trajectories: Trajectories, first_id: int, first_user: int) -> None:
-        row = trajectories.owner
+        row = trajectories.trajectory_index
         position = _position_keys(trajectories)
         second = (trajectories.time_us // SECOND_US % DAY_SECONDS).astype(np.int32)
         columns = {

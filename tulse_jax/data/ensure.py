@@ -2,11 +2,11 @@
 
 from etils import epath
 
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import refuse_changed
 from tulse_jax.data import shards, summary, usage
 from tulse_jax.data.reader import sources
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.errors import InputError
-from tulse_jax.settings import refuse_changed
 
 
 def ensure_prepared(

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax import storage
+from tulse_jax.core import storage
 from tulse_jax.data import summary
 from tulse_jax.data.copies import CopyFinder
 from tulse_jax.data.reader.points import Points, spilling_database

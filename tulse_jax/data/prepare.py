@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from etils import epath
 from pyarrow import feather
 
-from tulse_jax import storage
-from tulse_jax.data import clock, ragged, shards, usage
+from tulse_jax.core import ragged, storage
+from tulse_jax.core.errors import InputError
+from tulse_jax.data import clock, shards, usage
 from tulse_jax.data.copies import CopyFinder
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.points import Points, spilling_database
@@ -21,7 +22,6 @@ from tulse_jax.data.segment import segment
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.splits import HELD_OUT_SHARE, Part, Split, keep_copies_on_one_side, keep_one_copy, train_on_copies
 from tulse_jax.data.trajectories import SCHEMA
-from tulse_jax.errors import InputError
 
 UNSERVED = "user with too few trajectories for the split"
 STORED_PARTS = (Part.TRAIN, Part.VALIDATION, Part.TEST, Part.SPARE)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import grid
 from tulse_jax.data.clock import HOUR_US, SECOND_US
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories

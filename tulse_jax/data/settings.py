@@ -4,8 +4,8 @@ import dataclasses
 import datetime
 import zoneinfo
 
-from tulse_jax.errors import InputError
-from tulse_jax.settings import Settings, setting
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import Settings, setting
 
 SPLIT_METHODS = ("balanced", "chronological", "temporal", "given", "by_user", "none")
 SPLIT_SETTINGS = ("min_trajectories", "min_points", "split", "split_seed", "test_per_user", "split_date")

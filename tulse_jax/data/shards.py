@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
-from tulse_jax import storage
+from tulse_jax.core import storage
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import SCHEMA, Trajectories
-from tulse_jax.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

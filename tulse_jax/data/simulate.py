@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import grid
 from tulse_jax.data.clock import DAY_US, HOUR_US, SECOND_US, UTC_TIMESTAMP
 from tulse_jax.data.settings import CitySettings
 

@@ -5,7 +5,7 @@ import enum
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 
 VALIDATION_PER_USER = 4
 HELD_OUT_SHARE = 0.2

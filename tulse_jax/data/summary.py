@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tulse_jax.console import say
+from tulse_jax.core.console import say
 
 
 def report_reading(found: Mapping[str, Any]) -> None:

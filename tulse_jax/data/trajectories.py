@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 
 POINT_TYPES = {
     "time_us": pa.int64(),
@@ -47,7 +47,7 @@ class Trajectories:
         return ragged.offsets_of(self.lengths)
 
     @functools.cached_property
-    def owner(self) -> np.ndarray:
+    def trajectory_index(self) -> np.ndarray:
         """For each point, the index of its trajectory."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
@@ -70,7 +70,7 @@ class Trajectories:
         return self.with_points(ragged.ranges(self.offsets[:-1][rows], lengths), self.user[rows], lengths)
 
     def only_points(self, mask: np.ndarray) -> Self:
-        return self.with_points(mask, self.user, np.bincount(self.owner[mask], minlength=len(self)))
+        return self.with_points(mask, self.user, np.bincount(self.trajectory_index[mask], minlength=len(self)))
 
     def thinned(self) -> Self:
         return self if self.kept.all() else self.only_points(self.kept)
@@ -97,6 +97,6 @@ class Trajectories:
 
     def to_table(self, ids: np.ndarray, users: pa.Array, names: pa.Array) -> pa.Table:
         offsets = pa.array(self.offsets, pa.int32())
-        length = np.bincount(self.owner[self.kept], minlength=len(self))
+        length = np.bincount(self.trajectory_index[self.kept], minlength=len(self))
         points = [pa.ListArray.from_arrays(offsets, getattr(self, name)) for name in POINT_TYPES]
         return pa.table([ids, users.take(self.user), names, length, *points], schema=SCHEMA)

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from scipy import special
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.dummies import generators, sections
 from tulse_jax.dummies.detector import Detector, Verdicts
 from tulse_jax.dummies.sections import TRACK_SECTIONS

@@ -7,10 +7,10 @@ import numpy as np
 import optax
 from scipy import special
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.dummies import generators, sections, traffic
 from tulse_jax.dummies.detector import Detector, Verdicts, moving_first
 from tulse_jax.dummies.tracks import Tracks
-from tulse_jax.errors import InputError
 from tulse_jax.layers.classifier import dense
 from tulse_jax.training.task import Batch, Params
 

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from tulse_jax.console import say
-from tulse_jax.data import clock, ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.console import say
+from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import evaluation, sections
 from tulse_jax.dummies.detector import Detector

@@ -16,15 +16,20 @@ from etils import epath
 from tulse_jax.data.shards import host_rows
 from tulse_jax.dummies import sections
 from tulse_jax.dummies.generators import Crowd
-from tulse_jax.dummies.settings import DETECTORS, DetectorSettings
+from tulse_jax.dummies.settings import DETECTORS
+from tulse_jax.dummies.settings import DetectorSettings
 from tulse_jax.dummies.tracks import Tracks
-from tulse_jax.errors import Diverged
-from tulse_jax.prefetch import prefetched
-from tulse_jax.training import hosts, precision, weights
+from tulse_jax.core.errors import Diverged
+from tulse_jax.core.prefetch import prefetched
+from tulse_jax.training import hosts
+from tulse_jax.training import precision
+from tulse_jax.training import weights
 from tulse_jax.training.compiling import jit
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
-from tulse_jax.training.task import Batch, Params, Task
+from tulse_jax.training.task import Batch
+from tulse_jax.training.task import Params
+from tulse_jax.training.task import Task
 
 TRACKS_AT_ONCE = 4096
 EPOCH_TRACKS = 60_000
@@ -164,7 +169,8 @@ class Detector(abc.ABC):
         )
 
     def fit(self, train: Tracks, evaluate: Callable[[], float | None], checkpoints: epath.Path) -> Progress:
-        from tulse_jax.training import loop  # Orbax is slow to import, and scoring does without it.
+        from tulse_jax.training import loop  # Orbax is slow to import
+        from tulse_jax.training import and scoring does without it.
 
         params, progress = loop.train(self.task(train, evaluate), self.training, checkpoints)
         self.arrays |= weights.flatten(params)

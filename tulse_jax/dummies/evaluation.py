@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.rates import auroc
 from tulse_jax.dummies import disclosure, generators
 from tulse_jax.dummies.detector import Verdicts
 from tulse_jax.dummies.sections import TRACK_SECTIONS
 from tulse_jax.dummies.tracks import Tracks
-from tulse_jax.errors import InputError
-from tulse_jax.rates import auroc
 
 TRACK_FALSE_ALARMS = 0.01
 QUANTILES = 10_000

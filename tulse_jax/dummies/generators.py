@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import spatial
 
-from tulse_jax.data import grid, ragged
-from tulse_jax.errors import TooLittleData
+from tulse_jax.core import ragged
+from tulse_jax.core.errors import TooLittleData
+from tulse_jax.data import grid
 
 MN_REACH_STEPS = 1.31
 MLN_REDRAWS = 3

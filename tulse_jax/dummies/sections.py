@@ -4,10 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.errors import InputError
+from tulse_jax.data import grid
 from tulse_jax.data.clock import SECOND_US
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
 
 STEP_SECONDS = 5
 SECTION_POINTS = 8
@@ -53,8 +54,8 @@ def resample(trajectories: Trajectories, max_gap_seconds: float) -> Resampled:
         raise InputError("A detector needs coordinates, and this input has place identifiers.")
     step_us = STEP_SECONDS * SECOND_US
     # Of points with one timestamp, which came first is unknown, so one stands for all.
-    points = np.flatnonzero(ragged.changes(trajectories.owner, trajectories.time_us))
-    time_us, owner = trajectories.time_us[points], trajectories.owner[points]
+    points = np.flatnonzero(ragged.changes(trajectories.trajectory_index, trajectories.time_us))
+    time_us, owner = trajectories.time_us[points], trajectories.trajectory_index[points]
     starts = ragged.changes(owner)
     starts[1:] |= np.diff(time_us) > max_gap_seconds * SECOND_US
     elapsed_us = time_us - ragged.first_of_run(time_us, starts)

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from tulse_jax.errors import InputError
-from tulse_jax.settings import Settings, names_in, setting
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import Settings, names_in, setting
 from tulse_jax.training.settings import TrainSettings
 
 DETECTORS = {"dummy_cnn": ".cnn:PaperDetector", "dummy_detector": ".crowd_detector:CrowdDetector"}

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
-from tulse_jax import storage, tables
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged, storage, tables
+from tulse_jax.core.errors import InputError
+from tulse_jax.data import grid
 from tulse_jax.data.shards import Dataset, shard_name
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import sections
 from tulse_jax.dummies.sections import TRACK_POINTS, TRACK_SECTIONS
-from tulse_jax.errors import InputError
 
 WRITTEN_DECIMALS = 6
 FORMAT_VERSION = 1

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import grid
 from tulse_jax.dummies import sections
 from tulse_jax.dummies.tracks import Tracks
 

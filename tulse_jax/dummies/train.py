@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tulse_jax.console import say
+from tulse_jax.api.run import Run, title
+from tulse_jax.core.console import say
+from tulse_jax.core.rates import auroc
 from tulse_jax.data.shards import Dataset
 from tulse_jax.dummies import evaluation, tracks
 from tulse_jax.dummies.cnn import PaperDetector, total_softmax
@@ -12,8 +14,6 @@ from tulse_jax.dummies.detector import Detector, detector_class
 from tulse_jax.dummies.generators import Crowd
 from tulse_jax.dummies.settings import GENERATORS, SETTINGS_OF_DETECTORS, DetectorSettings
 from tulse_jax.dummies.tracks import Tracks
-from tulse_jax.rates import auroc
-from tulse_jax.run import Run, title
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings
 

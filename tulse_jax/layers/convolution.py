@@ -1,54 +1,87 @@
-"""Filters of many widths, each followed by ReLU and the maximum over positions."""
+"""The multi-width CNN of Pan et al. 2019."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jaxtyping import Float
 
-from tulse_jax.layers.products import project, summed_outer_products
-from tulse_jax.layers.recurrent import fan_in_uniform
-
-
-@jax.custom_vjp
-def _strongest(windows: jax.Array, kernel: jax.Array) -> jax.Array:
-    """[rows, filters] from windows [positions, rows, inputs]. The windows are data, and get no gradient."""
-    return _forward(windows, kernel)[0]
+from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.dense import dense, fan_in_uniform
+from tulse_jax.layers.gradients import with_gradient
+from tulse_jax.layers.products import project
 
 
-def _forward(windows: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple]:
-    responses = project(windows, kernel)
-    best, where = responses[0], jnp.zeros(responses.shape[1:], jnp.int32)
+def _max_forward(responses: Float[Array, "positions batch filters"]) -> tuple[Array, tuple]:
+    best = responses[0]
+    best_position = jnp.zeros(best.shape, jnp.int32)
     for position in range(1, len(responses)):  # Unrolled, it fuses into one pass; argmax does not.
-        where = jnp.where(responses[position] > best, position, where)
-        best = jnp.maximum(best, responses[position])
-    return best, (windows, where)
+        is_better = responses[position] > best
+        best_position = jnp.where(is_better, position, best_position)
+        best = jnp.where(is_better | jnp.isnan(responses[position]), responses[position], best)
+    return best, (best_position, jnp.arange(len(responses)))
 
 
-def _backward(saved: tuple, gradient: jax.Array) -> tuple[None, jax.Array]:
-    windows, where = saved
-    by_responses = jnp.where(where == jnp.arange(len(windows))[:, None, None], gradient, 0)
-    return None, summed_outer_products(lax.collapse(windows, 0, 2), lax.collapse(by_responses, 0, 2))
+def _max_backward(saved: tuple, gradient: Float[Array, "batch filters"]) -> tuple[Array]:
+    best_position, positions = saved
+    return (jnp.where(best_position == positions[:, None, None], gradient, 0),)
 
 
-_strongest.defvjp(_forward, _backward)
+max_over_positions = with_gradient(_max_forward, _max_backward)
 
 
 class MultiWidthConvolution(nn.Module):
-    """[rows, steps, channels] to [rows, widths * filters]. It must be a network's first layer."""
+    """Filters of every width from 1 to `widths`, each followed by ReLU and the maximum over positions."""
 
     widths: int
     filters: int
 
     @nn.compact
-    def __call__(self, values: jax.Array) -> jax.Array:
-        rows, steps, channels = values.shape
-        flat, pooled = values.reshape(rows, -1), []
+    def __call__(
+        self, values: Float[Array, "batch steps channels"]
+    ) -> Float[Array, "batch {self.widths}*{self.filters}"]:
+        batch, steps, channels = values.shape
+        if steps < self.widths:
+            raise ValueError(f"Filters of width {self.widths} need as many steps, and the input has {steps}.")
+        flat = values.reshape(batch, -1)
+        pooled = []
         for width in range(1, self.widths + 1):
             size = width * channels
-            windows = jnp.stack([flat[:, at * channels : at * channels + size] for at in range(steps - width + 1)])
+            starts = range(0, (steps - width + 1) * channels, channels)
+            windows = jnp.stack([flat[:, start : start + size] for start in starts])
             kernel = self.param(f"kernel_{width}", fan_in_uniform(size), (size, self.filters))
+            bias = self.param(f"bias_{width}", fan_in_uniform(size), (self.filters,))
             # The bias and ReLU commute with the maximum, so they are applied once and not at each position.
-            pooled.append(
-                _strongest(windows, kernel) + self.param(f"bias_{width}", fan_in_uniform(size), (self.filters,))
-            )
+            pooled.append(max_over_positions(project(windows, kernel)) + bias)
         return nn.relu(jnp.concatenate(pooled, -1))
+
+
+class DummyCnn(nn.Module):
+    """One network on a section's feature trajectory (FT), and another on its relative trajectory (RT).
+
+    The logits are [..., (FT, RT), (dummy, real)].
+
+    >>> ft, rt = jnp.ones((32, 7, 2)), jnp.ones((32, 8, 2))
+    >>> variables = jax.jit(DummyCnn().init)(jax.random.key(0), ft, rt)
+    >>> jax.jit(DummyCnn().apply)(variables, ft, rt).shape
+    (32, 2, 2)
+    """
+
+    separate_banks: bool = False
+    """Whether each of the two columns has filters of its own."""
+    widths: int = 7
+    filters: int = 128
+
+    @nn.compact
+    def __call__(
+        self, ft: Float[Array, "*batch segments 2"], rt: Float[Array, "*batch points 2"], train: bool | None = None
+    ) -> Float[Array, "*batch 2 2"]:
+        logits = []
+        for name, values in {"ft": ft, "rt": rt}.items():
+            values = values.reshape(-1, *values.shape[-2:])
+            banks = jnp.split(values, 2, -1) if self.separate_banks else [values]
+            pooled = [
+                MultiWidthConvolution(self.widths, self.filters, name=f"{name}_{number}")(bank)
+                for number, bank in enumerate(banks)
+            ]
+            logits.append(dense(jnp.concatenate(pooled, -1), 2, f"{name}_logits"))
+        return jnp.stack(logits, 1).reshape(*ft.shape[:-2], 2, 2)

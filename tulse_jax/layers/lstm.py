@@ -1,15 +1,17 @@
 """The LSTM, with all its directions in one `lax.scan`.
 
-Arrays are [directions, steps, rows, width], so that the kernel's gradient is one product over steps and rows.
+Directions come first in every array, so that the kernel's gradient is one product over steps and batch.
 """
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float
 
+from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.gradients import with_gradient
 from tulse_jax.layers.products import operand, product, summed_outer_products
 
 # sigmoid(x) is tanh(x / 2) / 2 + 1 / 2, so one tanh serves the input, forget and output gates and the candidate.
@@ -17,12 +19,12 @@ GATE_SCALES = np.array([0.5, 0.5, 1.0, 0.5], np.float32)
 
 
 class Cell(NamedTuple):
-    output: jax.Array
-    memory: jax.Array
-    gates: jax.Array
+    output: Float[Array, "*leading units"]
+    memory: Float[Array, "*leading units"]
+    gates: Float[Array, "*leading 4*units"]
 
 
-def lstm_cell(memory: jax.Array, gate_inputs: jax.Array, mask: jax.Array) -> Cell:
+def lstm_cell(memory: Float[Array, "*#leading units"], gate_inputs: Float[Array, "*#leading 4*units"], mask: Float[Array, "*#leading"]) -> Cell:
     """TULSE, equations 2 to 7."""
     scales = np.repeat(GATE_SCALES, memory.shape[-1])
     # Shut gates empty the state on padding, so the backward direction starts at each row's own end.
@@ -33,34 +35,34 @@ def lstm_cell(memory: jax.Array, gate_inputs: jax.Array, mask: jax.Array) -> Cel
 
 
 def _cell_gradient(
-    cell: Cell, earlier_memory: jax.Array, by_output: jax.Array, by_memory: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+    cell: Cell, earlier_memory: Array, by_output: Array, by_memory: Array
+) -> tuple[Array, Array]:
     """The gradients by the earlier memory and by the gates' inputs."""
     input_gate, forget_gate, candidate, output_gate = jnp.split(cell.gates, 4, axis=-1)
-    squashed = jnp.tanh(cell.memory)
-    by_memory += by_output * output_gate * (1 - squashed**2)
+    tanh_memory = jnp.tanh(cell.memory)
+    by_memory += by_output * output_gate * (1 - tanh_memory**2)
     by_gate = [
         by_memory * candidate * input_gate * (1 - input_gate),
         by_memory * earlier_memory * forget_gate * (1 - forget_gate),
         by_memory * input_gate * (1 - candidate**2),
-        by_output * squashed * output_gate * (1 - output_gate),
+        by_output * tanh_memory * output_gate * (1 - output_gate),
     ]
     return by_memory * forget_gate, jnp.concatenate(by_gate, -1)
 
 
-def _read(history: jax.Array, step: jax.Array | int) -> jax.Array:
+def _read(history: Array, step: Array | int) -> Array:
     return lax.dynamic_index_in_dim(history, step, axis=1, keepdims=False, allow_negative_indices=False)
 
 
-def _write(history: jax.Array, values: jax.Array, step: jax.Array | int) -> jax.Array:
+def _write(history: Array, values: Array, step: Array | int) -> Array:
     return lax.dynamic_update_index_in_dim(history, values, step, axis=1, allow_negative_indices=False)
 
 
-def _forward(kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> tuple[jax.Array, tuple]:
+def _forward(kernel: Array, inputs: Array, mask: Array) -> tuple[Array, tuple]:
     kernel = operand(kernel)
     steps = inputs.shape[1]
 
-    def advance(carried: tuple, step: jax.Array) -> tuple[tuple, None]:
+    def forward_step(carried: tuple, step: Array) -> tuple[tuple, None]:
         output, memory, history = carried
         cell = lstm_cell(memory, _read(inputs, step) + product(output, kernel), _read(mask, step))
         return (cell.output, cell.memory, Cell(*map(_write, history, cell, [step] * 3))), None
@@ -68,18 +70,18 @@ def _forward(kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> tuple[jax
     # The first step has no recurrent product, and half of all check-in trajectories have no other step.
     first = lstm_cell(jnp.zeros(kernel.shape[1], inputs.dtype), inputs[:, 0], mask[:, 0])
     history = Cell(*(jnp.pad(part[:, None], ((0, 0), (0, steps - 1), (0, 0), (0, 0))) for part in first))
-    (_, _, history), _ = lax.scan(advance, (first.output, first.memory, history), jnp.arange(1, steps))
+    (_, _, history), _ = lax.scan(forward_step, (first.output, first.memory, history), jnp.arange(1, steps))
     return history.output, (kernel, history)
 
 
-def _backward(saved: tuple, by_outputs: jax.Array) -> tuple[jax.Array | None, jax.Array, None]:
+def _backward(saved: tuple, by_outputs: Array) -> tuple[Array | None, Array, None]:
     kernel, history = saved
     steps = by_outputs.shape[1]
 
-    def cell_at(step: jax.Array | int) -> Cell:
+    def cell_at(step: Array | int) -> Cell:
         return Cell(*(_read(part, step) for part in history))
 
-    def retreat(carried: tuple, step: jax.Array) -> tuple[tuple, None]:
+    def backward_step(carried: tuple, step: Array) -> tuple[tuple, None]:
         by_output, by_memory, by_inputs = carried
         by_output += _read(by_outputs, step)
         by_memory, by_gates = _cell_gradient(cell_at(step), cell_at(step - 1).memory, by_output, by_memory)
@@ -87,7 +89,7 @@ def _backward(saved: tuple, by_outputs: jax.Array) -> tuple[jax.Array | None, ja
 
     zeros = jnp.zeros_like(by_outputs[:, 0])
     start = zeros, zeros, jnp.zeros_like(history.gates)
-    (by_output, by_memory, by_inputs), _ = lax.scan(retreat, start, jnp.arange(1, steps), reverse=True)
+    (by_output, by_memory, by_inputs), _ = lax.scan(backward_step, start, jnp.arange(1, steps), reverse=True)
     _, by_gates = _cell_gradient(cell_at(0), zeros, by_output + by_outputs[:, 0], by_memory)
     by_inputs = _write(by_inputs, by_gates, 0)
     if steps == 1:
@@ -99,10 +101,10 @@ def _backward(saved: tuple, by_outputs: jax.Array) -> tuple[jax.Array | None, ja
     return by_kernel, by_inputs, None
 
 
-@jax.custom_vjp
-def lstm(kernel: jax.Array, inputs: jax.Array, mask: jax.Array) -> jax.Array:
-    """The outputs, from kernels [directions, units, 4 * units] and inputs that are already projected."""
-    return _forward(kernel, inputs, mask)[0]
-
-
-lstm.defvjp(_forward, _backward)
+def lstm(
+    kernel: Float[Array, "directions units 4*units"],
+    inputs: Float[Array, "directions steps batch 4*units"],
+    mask: Float[Array, "directions steps batch"],
+) -> Float[Array, "directions steps batch units"]:
+    """The outputs, from inputs that are already projected."""
+    return with_gradient(_forward, _backward)(kernel, inputs, lax.stop_gradient(mask))

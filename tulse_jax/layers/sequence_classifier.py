@@ -1,54 +1,93 @@
-"""A table of points, an encoder, a pooling and a classifier, composed."""
+"""An encoder, a pooling and a classifier, composed. `Tulse` is the paper's choice of the three."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float, Integer, Shaped
 
+from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.classifier import Classifier
+from tulse_jax.layers.lookup import Lookup, ProjectedTable
+from tulse_jax.layers.pooling import AttentionPooling
 from tulse_jax.layers.recurrent import Recurrent
 
 MAX_PROJECTED_VALUES = 2**25
 
+Points = Float[Array, "batch steps features"] | Lookup
+Mask = Shaped[Array, "batch steps"]
+"""True, or 1, for a point. Padding comes at the end."""
 
-class ProjectedTable(NamedTuple):
-    gate_inputs: jax.Array
-    """[directions, rows of the table, gates]"""
 
+class _Composition(nn.Module):
+    """Of the submodules `encoder`, `pooling` and `classifier`. Its own arrays are batch-major."""
 
-class SequenceClassifier(nn.Module):
-    """A point is the sum of the table's rows that its `tokens` name."""
+    def __call__(
+        self, points: Points, mask: Mask, train: bool | None = None, seeds: Integer[Array, " batch"] | None = None
+    ) -> Float[Array, "batch users"]:
+        """The logits. `Classifier` says when dropout is on."""
+        return self.classifier(self.embed(points, mask), seeds, train)
 
-    encoder: nn.Module
-    pooling: nn.Module
-    classifier: nn.Module
-    one_hot: bool = False
-    """Whether the table is the identity, with a last row of zeros."""
+    def embed(self, points: Points, mask: Mask) -> Float[Array, "batch width"]:
+        """What the classifier sees of each trajectory."""
+        return self.pooling(*self._encode(points, mask))
 
-    def __call__(self, table: jax.Array | ProjectedTable, batch: Mapping[str, Any]) -> jax.Array:
-        tokens = batch["tokens"].swapaxes(0, 1)
-        mask = (jnp.arange(len(tokens))[:, None] < batch["length"]).astype(jnp.float32)
-        outputs, final = self._encode(table, tokens, mask)
-        return self.classifier(self.pooling(outputs, final, mask), batch.get("seed"))
+    def attention(self, points: Points, mask: Mask) -> Float[Array, "batch heads steps"]:
+        """Each head's weight on each point. A trajectory's add up to 1."""
+        return self.pooling.attention(*self._encode(points, mask))
 
-    def _encode(
-        self, table: jax.Array | ProjectedTable, tokens: jax.Array, mask: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def _encode(self, points: Any, mask: Array) -> tuple[Array, Array, Array]:
+        """The encoder's outputs, its final state and the mask, all time-major."""
         encoder = self.encoder
+        mask = (mask.T > 0).astype(jnp.float32)
+        if not isinstance(points, Lookup):
+            # Padding may hold anything, even NaN, which a product with the mask would let through.
+            return *encoder(jnp.where(mask[..., None] > 0, points.swapaxes(0, 1), 0), mask), mask
+
+        table = points.table
+        tokens = points.tokens.swapaxes(0, 1)
         if isinstance(table, ProjectedTable):
-            looked_up = jax.vmap(lambda rows, index: rows[index].mean(2))(table.gate_inputs, encoder.each_way(tokens))
-            return encoder.recur(looked_up, mask)
-        if self.one_hot and type(encoder) is Recurrent:  # A subclass may do more with the points.
-            return encoder.recur(encoder.project_one_hot(encoder.each_way(tokens), table.shape[1]), mask)
-        return encoder(table[tokens].sum(2), mask)
+            projected = jax.vmap(lambda rows, index: rows[index].mean(2))(table.gate_inputs, encoder.each_way(tokens))
+        elif points.is_one_hot and type(encoder) is Recurrent:  # A subclass may do more with the points.
+            projected = encoder.project_one_hot(encoder.each_way(tokens), table.shape[1])
+        else:
+            return *encoder(table[tokens].sum(2), mask), mask
+        return *encoder.recur(projected, mask), mask
 
-    def table_for_scoring(self, table: jax.Array, tokens_per_point: int) -> jax.Array | ProjectedTable:
-        """Once the weights are fixed, a cell need only be projected once, however often it is visited."""
+    def projected_table(self, table: Float[Array, "rows features"], tokens_per_point: int) -> Array | ProjectedTable:
+        """Once the weights are fixed, a row need only be projected once, however often it is looked up."""
         encoder = self.encoder
-        if self.one_hot or type(encoder) is not Recurrent:
+        if type(encoder) is not Recurrent:
             return table
         if len(encoder.directions) * len(table) * encoder.gate_width > MAX_PROJECTED_VALUES:
             return table
         # The mean of projections holds the bias once, where their sum would hold it for each token.
         return ProjectedTable(encoder.project(jnp.stack([tokens_per_point * table] * len(encoder.directions))))
+
+
+class SequenceClassifier(_Composition):
+    encoder: nn.Module
+    pooling: nn.Module
+    classifier: nn.Module
+
+
+class Tulse(_Composition):
+    """Hu et al. 2025: a BiLSTM, multi-head attention and a dense classifier.
+
+    >>> points, mask = jnp.ones((64, 10, 36)), jnp.ones((64, 10), bool)
+    >>> network = Tulse(users=12, units=8)
+    >>> variables = jax.jit(network.init)(jax.random.key(0), points, mask)
+    >>> jax.jit(network.apply)(variables, points, mask, rngs={"dropout": jax.random.key(1)}).shape
+    (64, 12)
+    """
+
+    users: int
+    units: int = 400
+    heads: int = 6
+    dropout: float = 0.6
+
+    def setup(self) -> None:
+        self.encoder = Recurrent(self.units, "lstm", bidirectional=True)
+        self.pooling = AttentionPooling(self.heads)
+        self.classifier = Classifier(self.users, 2 * self.units, self.dropout)

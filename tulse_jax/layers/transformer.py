@@ -3,31 +3,36 @@
 import math
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
+from jaxtyping import Float, Real, Shaped
 
-from tulse_jax.layers.classifier import dense
+from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.dense import dense
 from tulse_jax.layers.pooling import masked_softmax
 from tulse_jax.layers.products import contiguous, matmul
 
+SLOWEST_RATE = 1e-4
+BELOW_ANY_OUTPUT = -100
+"""Outputs are normalised."""
 
-def self_attention(projected: jax.Array, heads: int, visible: jax.Array) -> jax.Array:
-    """From queries, keys and values joined as [steps, rows, 3 * width]. `visible` is [rows, queries, keys]."""
-    steps, rows, _ = projected.shape
-    by_head = (part.reshape(steps, rows, heads, -1).transpose(1, 2, 0, 3) for part in jnp.split(projected, 3, -1))
+
+def self_attention(projected: Float[Array, "steps batch joined"], heads: int, visible: Shaped[Array, "batch steps steps"]) -> Float[Array, "steps batch joined//3"]:
+    """From queries, keys and values, joined."""
+    steps, batch, _ = projected.shape
+    by_head = (part.reshape(steps, batch, heads, -1).transpose(1, 2, 0, 3) for part in jnp.split(projected, 3, -1))
     query, key, value = map(contiguous, by_head)
     scores = matmul(query, key, transposed=True) / query.shape[-1] ** 0.5
     mixed = matmul(masked_softmax(scores, visible[:, None]), value)
-    return contiguous(mixed.transpose(2, 0, 1, 3)).reshape(steps, rows, -1)
+    return contiguous(mixed.transpose(2, 0, 1, 3)).reshape(steps, batch, -1)
 
 
-def masked_maximum(outputs: jax.Array, mask: jax.Array) -> jax.Array:
+def masked_maximum(outputs: Float[Array, "steps batch width"], mask: Float[Array, "steps batch"]) -> Float[Array, "batch width"]:
     """Over the steps. Zero for a row that is all padding."""
-    return jnp.where(mask[..., None] > 0, outputs, -100).max(0) * mask.max(0)[:, None]
+    return jnp.where(mask[..., None] > 0, outputs, BELOW_ANY_OUTPUT).max(0) * mask.max(0)[:, None]
 
 
 class Transformer(nn.Module):
-    """Returns the outputs [steps, rows, width], zero on padding, and their maximum over the steps.
+    """Returns the outputs, zero on padding, and their maximum over the steps.
 
     Attention does not cross padding, so one row may hold several sequences with a step of padding between them.
     """
@@ -38,11 +43,12 @@ class Transformer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, points: jax.Array, mask: jax.Array, times: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        """Positions enter as learned cosines of `times` [steps, rows], or else of the step's number."""
+        self, points: Float[Array, "steps batch features"], mask: Shaped[Array, "steps batch"], times: Real[Array, "steps batch"] | None = None
+    ) -> tuple[Float[Array, "steps batch width"], Float[Array, "batch width"]]:
+        """Positions enter as learned cosines of `times`, or else of the step's number."""
+        mask = (mask > 0).astype(jnp.float32)
         times = jnp.arange(len(points))[:, None] if times is None else times
-        rates = self.param("rates", lambda _: 1e-4 ** jnp.linspace(0, 1, self.width))
+        rates = self.param("rates", lambda _: SLOWEST_RATE ** jnp.linspace(0, 1, self.width))
         phases = self.param("phases", lambda _: jnp.arange(self.width) % 2 * (jnp.pi / 2))
         hidden = dense(points, self.width, "input") + jnp.cos(times[..., None] * rates + phases)
         by_row = contiguous(mask.T)

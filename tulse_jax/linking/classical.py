@@ -8,11 +8,12 @@ import numpy as np
 from etils import epath
 from scipy import optimize, sparse
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.extras import baseline_library
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.extras import baseline_library
-from tulse_jax.linking import encodings, ranking
+from tulse_jax.linking import ranking
 from tulse_jax.linking.linker import SCORES_AT_ONCE, Linker
+from tulse_jax.linking.neural import encodings
 from tulse_jax.linking.scores import Scores
 
 QUICK_FIT_VALUES = 20_000_000
@@ -23,7 +24,7 @@ def cell_counts(trajectories: Trajectories, cells: np.ndarray, row: np.ndarray, 
     """[rows, cells], where each trajectory adds to its `row`. Other cells are left out."""
     column = ragged.find(cells, trajectories.cell).astype(np.int32)
     known = column < len(cells)
-    entries = row.astype(np.int32)[trajectories.owner[known]], column[known]
+    entries = row.astype(np.int32)[trajectories.trajectory_index[known]], column[known]
     return sparse.csr_array((np.ones(known.sum()), entries), (rows, len(cells)))
 
 

@@ -26,7 +26,7 @@ SCHEMA = pa.schema(
 
 def has_seen_cell(trajectories: Trajectories, seen_cells: np.ndarray) -> np.ndarray:
     seen = pc.is_in(pa.array(trajectories.cell), pa.array(seen_cells)).to_numpy(zero_copy_only=False)
-    return np.bincount(trajectories.owner[seen], minlength=len(trajectories)) > 0
+    return np.bincount(trajectories.trajectory_index[seen], minlength=len(trajectories)) > 0
 
 
 def predict(linker: Linker, part: str, seen_cells: np.ndarray) -> pa.Table:

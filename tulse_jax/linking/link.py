@@ -7,13 +7,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tulse_jax.data import clock, ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.errors import InputError
+from tulse_jax.data import clock
 from tulse_jax.data.load import Loaded, loaded
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.segment import Segmented
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
-from tulse_jax.errors import InputError
 from tulse_jax.linking import ranking
 from tulse_jax.linking.linker import Linker
 from tulse_jax.linking.scores import Scores

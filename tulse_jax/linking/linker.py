@@ -9,10 +9,10 @@ from typing import ClassVar
 import numpy as np
 from etils import epath
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.errors import Diverged, InputError
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import Diverged, InputError
 from tulse_jax.linking.scores import Scores
 from tulse_jax.linking.settings import LINKERS, LinkerSettings
 from tulse_jax.training.progress import Progress

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tulse_jax import tables
-from tulse_jax.data import clock, ragged
+from tulse_jax.core import ragged, tables
+from tulse_jax.core.errors import InputError
+from tulse_jax.data import clock
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
-from tulse_jax.linking import encodings, evaluation, ranking
+from tulse_jax.linking import evaluation, ranking
 from tulse_jax.linking.metrics import TOP_K
+from tulse_jax.linking.neural import encodings
 from tulse_jax.linking.scores import Scores
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.linking.scores import Scores
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 
 POOLING_FLOOR = 1e-2
 """In pooling, no one trajectory may put a user below this share of an even chance."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tulse_jax.settings import Settings, names_in, setting
+from tulse_jax.core.settings import Settings, names_in, setting
 from tulse_jax.training.settings import TrainSettings
 
 LINKERS = {

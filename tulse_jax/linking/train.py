@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tulse_jax import tables
-from tulse_jax.console import say
+from tulse_jax.api.run import Run, title
+from tulse_jax.core import tables
+from tulse_jax.core.console import say
 from tulse_jax.data.shards import Dataset
-from tulse_jax.linking import encodings, evaluation, metrics
+from tulse_jax.linking import evaluation, metrics
 from tulse_jax.linking.linker import Linker, linker_class
+from tulse_jax.linking.neural import encodings
 from tulse_jax.linking.settings import SETTINGS_OF_LINKERS, LinkerSettings
-from tulse_jax.run import Run, title
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings
 
@@ -31,8 +32,8 @@ def train(model: str, dataset: Dataset, run: Run, training: TrainSettings, setti
         predictions = evaluation.predict(linker, part, seen_cells)
         results[part] = metrics.summarise(predictions, len(dataset.users))
     if hosts.is_leader():
-        from tulse_jax import figures
-        from tulse_jax.linking.pictures import hpl_figure
+        from tulse_jax.reporting import figures
+        from tulse_jax.reporting.linker_pictures import hpl_figure
 
         run.save_arrays(linker.arrays)
         tables.write_tables([predictions], run.folder / "predictions.parquet")

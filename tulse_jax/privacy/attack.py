@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax import storage
-from tulse_jax.console import silenced
-from tulse_jax.data import clock, grid, ragged
+from tulse_jax.core import ragged, storage
+from tulse_jax.core.console import silenced
+from tulse_jax.data import clock, grid
 from tulse_jax.data.segment import thin
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.shards import Dataset
@@ -31,7 +31,7 @@ def noted(trajectories: Trajectories, settings: DataSettings) -> Trajectories:
     cell = trajectories.cell
     if not np.isnan(trajectories.latitude[:1]).any():
         cell = grid.cell_index(trajectories.latitude, trajectories.longitude, settings.cell_meters)
-    kept = thin(trajectories.time_us, ragged.changes(trajectories.owner, cell), settings.thinning_base)
+    kept = thin(trajectories.time_us, ragged.changes(trajectories.trajectory_index, cell), settings.thinning_base)
     thinned = dataclasses.replace(trajectories, cell=cell, kept=kept).thinned()
     points, lengths = spread_points(thinned.offsets[:-1], thinned.lengths, NOTED_POINTS)
     return thinned.with_points(points, thinned.user, lengths)
@@ -39,7 +39,7 @@ def noted(trajectories: Trajectories, settings: DataSettings) -> Trajectories:
 
 def averaged_by_minute(noisy: Trajectories) -> Trajectories:
     """Independent noise on the points of a dense track mostly cancels."""
-    starts = ragged.changes(noisy.owner, noisy.time_us // (60 * clock.SECOND_US))
+    starts = ragged.changes(noisy.trajectory_index, noisy.time_us // (60 * clock.SECOND_US))
     origin = ragged.first_of_run(noisy.degrees, starts)
     meters = (
         np.add.reduceat(grid.local_meters(noisy.degrees, origin), np.flatnonzero(starts))

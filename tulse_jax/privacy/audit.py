@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax import storage, tables
-from tulse_jax.console import say
-from tulse_jax.data import clock, grid, ragged
+from tulse_jax.core import ragged, storage, tables
+from tulse_jax.core.console import say
+from tulse_jax.core.errors import TooLittleData
+from tulse_jax.core.settings import refuse_changed
+from tulse_jax.core.version import FIRST_RELEASE, code_version
+from tulse_jax.data import clock, grid, holdout
 from tulse_jax.data.load import Whole, loaded
 from tulse_jax.data.reader import sources
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import TooLittleData
-from tulse_jax.privacy import attack, holdout, report, risk
+from tulse_jax.privacy import attack, report, risk
 from tulse_jax.privacy.settings import AuditSettings
 from tulse_jax.privacy.trials import Trials
-from tulse_jax.settings import refuse_changed
-from tulse_jax.version import FIRST_RELEASE, code_version
 
 FORMAT_VERSION = 1
 DENSE_SECONDS = 60
@@ -88,8 +88,8 @@ def audit(
 
 def _is_dense(trips: Trajectories) -> bool:
     """Whether points typically come seconds apart. Those with one time share the wait until the next."""
-    new_time = ragged.changes(trips.owner, trips.time_us)
-    goes_on = np.diff(trips.owner[new_time]) == 0
+    new_time = ragged.changes(trips.trajectory_index, trips.time_us)
+    goes_on = np.diff(trips.trajectory_index[new_time]) == 0
     waits_us = (np.diff(trips.time_us[new_time]) / ragged.run_lengths(new_time)[:-1])[goes_on]
     return len(waits_us) > 0 and bool(np.median(waits_us) < DENSE_SECONDS * clock.SECOND_US)
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import spatial
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.errors import TooLittleData
+from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import generators
-from tulse_jax.errors import TooLittleData
 from tulse_jax.privacy.mechanisms import DECIMALS
 from tulse_jax.privacy.settings import Protection
 
@@ -58,7 +59,7 @@ def _generated(
             dummies = _dummies_of(rows, k)
             used = np.arange(points) < sets.lengths[dummies, None]
             degrees[ragged.ranges(sets.offsets[dummies], sets.lengths[dummies])] = made.reshape(-1, points, 2)[used]
-    scale = 10.0 ** np.repeat(_decimals(real), k + 1)[sets.owner, None]
+    scale = 10.0 ** np.repeat(_decimals(real), k + 1)[sets.trajectory_index, None]
     return _with_degrees(sets, np.rint(degrees * scale) / scale)
 
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
 from tulse_jax.privacy.settings import Protection
 
 DECIMALS = 6
@@ -35,7 +35,7 @@ def at_common_places(real: Trajectories, meters: float, min_users: int) -> np.nd
     """A mask of the points to publish. Each of their cells has `min_users` visitors among these points alone."""
     places, place = np.unique(grid.cell_index(real.latitude, real.longitude, meters), return_inverse=True)
     users = real.user.max() + 1
-    visits, visit = np.unique(place * users + real.user[real.owner], return_inverse=True)
+    visits, visit = np.unique(place * users + real.user[real.trajectory_index], return_inverse=True)
     origins = real.offsets[:-1][real.lengths == 2]
     published = np.ones(len(place), bool)
     while True:

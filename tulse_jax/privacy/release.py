@@ -7,9 +7,9 @@ import secrets
 import numpy as np
 import pyarrow as pa
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock, grid
 from tulse_jax.data.load import Whole
-from tulse_jax.errors import InputError
 from tulse_jax.privacy import dummy_sets, mechanisms, statement
 from tulse_jax.privacy.settings import Protection, ReleaseSettings
 
@@ -67,7 +67,7 @@ def release(
 
     order = random.permutation(len(protected))
     shuffled = protected.take(order)
-    columns = {name: column.take(order[shuffled.owner]) for name, column in names.items()}
+    columns = {name: column.take(order[shuffled.trajectory_index]) for name, column in names.items()}
     columns["time"] = pa.array(shuffled.time_us, clock.UTC_TIMESTAMP)
     points = pa.table(columns | {"latitude": shuffled.latitude, "longitude": shuffled.longitude})
     has_users = data.users[0].as_py() != ""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse, special
 
-from tulse_jax.data import clock, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking import metrics
 from tulse_jax.privacy.attack import Linked
@@ -84,7 +85,7 @@ def unicity(trips: Trajectories, holder: np.ndarray, random: np.random.Generator
 
     After de Montjoye et al. 2013. One with fewer points is known by all that they have.
     """
-    key, who = ragged.mix(trips.cell, trips.time_us // clock.HOUR_US), holder[trips.owner]
+    key, who = ragged.mix(trips.cell, trips.time_us // clock.HOUR_US), holder[trips.trajectory_index]
     fresh = ragged.changes(who, key)
     keys, column = np.unique(key[fresh], return_inverse=True)
     present = sparse.csr_array((np.ones(len(column), bool), (who[fresh], column))).astype(np.int8)

@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from tulse_jax.core.settings import Settings, setting
 from tulse_jax.dummies.settings import GENERATORS
-from tulse_jax.settings import Settings, setting
 
 MECHANISMS = {
     "none": (),

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tulse_jax.core.errors import TooLittleData
+from tulse_jax.data.holdout import Holdout
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import TooLittleData
 from tulse_jax.linking.evidence.linker import EvidenceLinker
 from tulse_jax.privacy import attack, dummy_sets, mechanisms, risk, unmasking, utility
-from tulse_jax.privacy.holdout import Holdout
 from tulse_jax.privacy.settings import Protection
 
 PROTECTIONS = {

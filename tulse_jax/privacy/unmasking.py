@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tulse_jax import storage
-from tulse_jax.console import silenced
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged, storage
+from tulse_jax.core.console import silenced
+from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.crowd_detector import CrowdDetector
 from tulse_jax.dummies.detect import suspicion_of

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tulse_jax.data import grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 
 MAP_METERS = 250.0
@@ -33,7 +34,7 @@ def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
 
 def top_places(trips: Trajectories, users: int, spread_meters: float) -> np.ndarray:
     """[users, 2], or NaN: where each person's points are densest, by mean shift from their busiest block."""
-    user = trips.user[trips.owner]
+    user = trips.user[trips.trajectory_index]
     counts = np.bincount(user, minlength=users)
     some = np.flatnonzero(ragged.positions(counts) % (1 + counts[user] // MOST_POINTS) == 0)
     user, degrees = user[some], np.stack([trips.latitude[some], trips.longitude[some]], -1)

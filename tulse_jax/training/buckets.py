@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 
 MAX_SHAPES = 16
 SHAPE_COST_POINTS = 1000

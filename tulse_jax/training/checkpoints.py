@@ -12,7 +12,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from tulse_jax import storage
+from tulse_jax.core import storage
 from tulse_jax.training.allocator import release_freed_memory
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.weights import TRANSPOSED

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from tulse_jax.console import progress_bar
+from tulse_jax.core.console import progress_bar
 from tulse_jax.training.allocator import release_freed_memory
 from tulse_jax.training.precision import nvidia_generation
 

@@ -11,8 +11,8 @@ import platformdirs
 import pyarrow as pa
 from jax.experimental import multihost_utils
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.shards import Host
-from tulse_jax.errors import InputError
 from tulse_jax.training.settings import MachineSettings
 
 WAIT_MILLISECONDS = 24 * 3600 * 1000

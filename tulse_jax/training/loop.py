@@ -12,9 +12,9 @@ import numpy as np
 import optax
 from etils import epath
 
-from tulse_jax.console import progress_bar, say
-from tulse_jax.errors import Diverged, InputError
-from tulse_jax.prefetch import prefetched
+from tulse_jax.core.console import progress_bar, say
+from tulse_jax.core.errors import Diverged, InputError
+from tulse_jax.core.prefetch import prefetched
 from tulse_jax.training import hosts
 from tulse_jax.training.allocator import freed_memory_kept
 from tulse_jax.training.checkpoints import Checkpoints

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tulse_jax.settings import Settings, setting
+from tulse_jax.core.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tulse_jax.errors import Preempted
+from tulse_jax.core.errors import Preempted
 from tulse_jax.training import hosts
 
 STEPS_BETWEEN_VOTES = 8

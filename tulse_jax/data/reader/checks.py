@@ -3,9 +3,9 @@
 import re
 from typing import TYPE_CHECKING
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.clock import DAY_US
 from tulse_jax.data.settings import ReadSettings
-from tulse_jax.errors import InputError
 
 if TYPE_CHECKING:
     import duckdb

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.settings import ReadSettings
-from tulse_jax.errors import InputError
 
 _LATITUDE, _LONGITUDE = "lat|latitude", "lon|lng|long|longitude"
 _START, _END = "start|started|pickup|origin|from|departure", "end|ended|stop|dropoff|destination|to|arrival"

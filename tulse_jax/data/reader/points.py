@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.prefetch import prefetched
 from tulse_jax.data.clock import DAY_US, iso
 from tulse_jax.data.grid import wrap_degrees
 from tulse_jax.data.reader import checks, columns, sources, values, zones
 from tulse_jax.data.settings import ReadSettings
-from tulse_jax.errors import InputError
-from tulse_jax.prefetch import prefetched
 
 OUTSIDE_BOX = "outside the bounding box"
 MALFORMED = "wrong number of fields"

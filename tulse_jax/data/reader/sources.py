@@ -22,11 +22,11 @@ from xml.etree import ElementTree
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax import storage, workdir
+from tulse_jax.core import storage, workdir
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.reader import tables, text, tracks
 from tulse_jax.data.reader.chunk import Chunk
 from tulse_jax.data.settings import ReadSettings
-from tulse_jax.errors import InputError
 
 Source = Any
 """A path, a glob, or a pandas, Polars or Arrow table."""

@@ -6,10 +6,10 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.reader import columns
 from tulse_jax.data.reader.chunk import CHUNK_ROWS, Chunk
 from tulse_jax.data.settings import ReadSettings
-from tulse_jax.errors import InputError
 
 
 def as_arrow(table: Any) -> pa.Table:

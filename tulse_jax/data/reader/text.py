@@ -11,10 +11,10 @@ import charset_normalizer
 import pyarrow as pa
 import pyarrow.csv
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.reader import columns
 from tulse_jax.data.reader.chunk import Chunk
 from tulse_jax.data.settings import ReadSettings
-from tulse_jax.errors import InputError
 
 MAX_LINE_BYTES = 2**20
 BLOCK_BYTES = 4 * 2**20

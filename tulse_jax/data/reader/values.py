@@ -6,11 +6,11 @@ import dataclasses
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.reader import columns
 from tulse_jax.data.reader.chunk import Chunk
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.splits import Part
-from tulse_jax.errors import InputError
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _QUICK_TYPES = {

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.packs import PACK_POINTS
 from tulse_jax.linking.evidence.statistics import View
@@ -128,9 +128,9 @@ def episodes(
         queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
         if len(queries) and stays.any():
             # Of a query that stays, the gallery has mostly some of the points, and the query has the others.
-            parted = (stays & hidden & (known.lengths > 1) & (random.random(len(known)) < 0.8))[known.owner]
-            withheld = parted & ((ragged.positions(known.lengths) + known.owner) % 2 == 0)
-            yield Episode(stays[known.owner] & (withheld | ~parted), withheld, queries, view)
+            parted = (stays & hidden & (known.lengths > 1) & (random.random(len(known)) < 0.8))[known.trajectory_index]
+            withheld = parted & ((ragged.positions(known.lengths) + known.trajectory_index) % 2 == 0)
+            yield Episode(stays[known.trajectory_index] & (withheld | ~parted), withheld, queries, view)
             asked += sizes[queries].sum()
         if asked >= points:
             return

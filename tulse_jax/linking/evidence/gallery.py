@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.linking.evidence.marks import DAY_SECONDS, HABIT_BINS, Marks
 
 TIMED_LEVELS = ("cell", "quarter")

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.gallery import Gallery, stamp
 from tulse_jax.linking.evidence.marks import marks_of
@@ -18,7 +18,7 @@ class Known:
         self, trajectories: Trajectories, users: int, timezone: str, disguised: Trajectories | None = None
     ) -> None:
         signature = np.zeros(users, np.int64)
-        np.add.at(signature, trajectories.user[trajectories.owner], ragged.mix(trajectories.time_us, trajectories.cell))
+        np.add.at(signature, trajectories.user[trajectories.trajectory_index], ragged.mix(trajectories.time_us, trajectories.cell))
         self.original_user = np.argsort(signature, kind="stable")
         user = np.argsort(self.original_user)[trajectories.user]
         order = np.lexsort((trajectories.cell[trajectories.offsets[:-1]], trajectories.start_us, user))
@@ -30,7 +30,7 @@ class Known:
 
     def index(self, dates: bool, mask: np.ndarray | None = None) -> tuple[Gallery, Retriever]:
         """Of the points in a mask, or of all."""
-        owner = self.trajectories.owner
+        owner = self.trajectories.trajectory_index
         points = np.arange(len(owner)) if mask is None else np.flatnonzero(mask)
         user = self.trajectories.user[owner[points]]
         order = np.argsort(stamp(user, self.marks.seconds[points]), kind="stable")  # Trajectories may overlap.

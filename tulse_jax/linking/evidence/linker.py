@@ -8,21 +8,27 @@ import numpy as np
 from etils import epath
 from scipy import special
 
-from tulse_jax.data import clock, ragged
+from tulse_jax.data import clock
+from tulse_jax.core import ragged
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking.evidence import packs, training
-from tulse_jax.linking.evidence.calibration import NEUTRAL, Opinion
+from tulse_jax.linking.evidence import packs
+from tulse_jax.linking.evidence import training
+from tulse_jax.linking.evidence.calibration import NEUTRAL
+from tulse_jax.linking.evidence.calibration import Opinion
 from tulse_jax.linking.evidence.known import Known
 from tulse_jax.linking.evidence.marks import marks_of
-from tulse_jax.linking.evidence.network import ABSENT, EvidenceNetwork
+from tulse_jax.linking.evidence.network import ABSENT
+from tulse_jax.linking.evidence.network import EvidenceNetwork
 from tulse_jax.linking.evidence.retrieval import MOST_CANDIDATES
 from tulse_jax.linking.evidence.statistics import View
 from tulse_jax.linking.linker import Linker
 from tulse_jax.linking.scores import Scores
-from tulse_jax.training import precision, weights
+from tulse_jax.training import precision
+from tulse_jax.training import weights
 from tulse_jax.training.compiling import jit
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.task import Batch, Params
+from tulse_jax.training.task import Batch
+from tulse_jax.training.task import Params
 
 MANY_USERS, CANDIDATES_AMONG_MANY = 10_000, 24
 WATCHED_POINTS = 15_000
@@ -123,7 +129,8 @@ class EvidenceLinker(Linker):
         disguised: Trajectories | None = None,
     ) -> Progress:
         """With `disguised`, the same trajectories under a protection, a trained linker goes on to adapt to it."""
-        from tulse_jax.training.loop import train  # Orbax is slow to import, and scoring does without it.
+        from tulse_jax.training.loop import train  # Orbax is slow to import
+        from tulse_jax.training.loop import and scoring does without it.
 
         known = Known(labelled, self.users, self._timezone, disguised)
         examples = training.examples_of(known, self._split, self.settings.dates, self.training.seed, points)

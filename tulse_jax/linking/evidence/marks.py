@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from tulse_jax.data import clock, grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
 
 SPOT_METERS = 8.0
@@ -61,7 +62,7 @@ def _log_bin(value: np.ndarray, per_octave: float, habit: str) -> np.ndarray:
 
 
 def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
-    cell, is_first = trajectories.cell, ragged.changes(trajectories.owner)
+    cell, is_first = trajectories.cell, ragged.changes(trajectories.trajectory_index)
     keys = {"cell": cell, "move": ragged.mix(cell, np.where(is_first, -1, np.roll(cell, 1)))}
     latitude, longitude = np.nan_to_num(trajectories.latitude), np.nan_to_num(trajectories.longitude)
     located = not np.isnan(trajectories.latitude[:1]).any()
@@ -78,7 +79,7 @@ def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
     habits = {
         "half_hour": (of_day // 1800).astype(np.int8),
         "week": (weekday * 8 + of_day // 10_800).astype(np.int8),
-        "length": _log_bin(trajectories.lengths - 1, 1.3, "length")[trajectories.owner],
+        "length": _log_bin(trajectories.lengths - 1, 1.3, "length")[trajectories.trajectory_index],
         "pause": _log_bin(pause, 1.3, "pause"),
         "stride": _log_bin(stride_m / 20, 1.3, "stride"),
         "speed": _log_bin(8 * stride_m / np.maximum(pause, 1), 1.8, "speed"),

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.linking.evidence.gallery import Gallery
 from tulse_jax.linking.evidence.marks import Marks
 from tulse_jax.linking.evidence.retrieval import Retriever

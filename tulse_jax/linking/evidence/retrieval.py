@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.linking.evidence.gallery import Gallery, Level
 from tulse_jax.linking.evidence.marks import DAY_SECONDS, Marks
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import optax
 
+from tulse_jax.core.errors import TooLittleData
 from tulse_jax.data.shards import host_rows
-from tulse_jax.errors import TooLittleData
 from tulse_jax.linking.evidence import packs
 from tulse_jax.linking.evidence.episodes import Episode, episodes
 from tulse_jax.linking.evidence.known import Known

@@ -11,8 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tulse_jax import storage
-from tulse_jax.console import say
+from tulse_jax.core import storage
+from tulse_jax.core.console import say
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.lock import locked
+from tulse_jax.core.settings import in_effect, names_in, parse_values, refuse_unknown, unique_pairs
+from tulse_jax.core.workdir import COMPARISON_FILES, holding
 from tulse_jax.data import usage
 from tulse_jax.data.ensure import ensure_prepared
 from tulse_jax.data.reader import sources
@@ -20,12 +24,8 @@ from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.shards import Dataset
 from tulse_jax.dummies.settings import DETECTORS, SETTINGS_OF_DETECTORS, DetectorSettings
-from tulse_jax.errors import InputError
 from tulse_jax.linking.settings import LINKERS, SETTINGS_OF_LINKERS, CompareSettings, LinkerSettings
-from tulse_jax.lock import locked
-from tulse_jax.settings import in_effect, names_in, parse_values, refuse_unknown, unique_pairs
 from tulse_jax.training.settings import MachineSettings, TrainSettings
-from tulse_jax.workdir import COMPARISON_FILES, holding
 
 Folder = str | os.PathLike
 Preset = Mapping[str, Any] | None
@@ -97,7 +97,7 @@ def train(
     refuse_unknown(settings, *_COMMON, group)
     training, own = TrainSettings.pick(values), group.pick(values)
     with _opened(data, workdir, model, settings, preset) as dataset:
-        from tulse_jax.run import Run
+        from tulse_jax.api.run import Run
         from tulse_jax.training import hosts
 
         family = importlib.import_module(f"tulse_jax.{'dummies' if model in DETECTORS else 'linking'}.train")
@@ -138,7 +138,7 @@ def compare(data: Source | None, workdir: Folder, preset: Preset = None, **setti
         if storage.locate(path).name in COMPARISON_FILES and holding(storage.locate(path)):
             raise InputError(f"The table would overwrite {path}. Move that file.")
     with _opened(data, workdir, "tulse", settings, preset) as dataset:
-        from tulse_jax.linking import compare as comparing
+        from tulse_jax.api import compare as comparing
 
         if not dataset.shards("test"):
             raise InputError("A comparison needs a test set, and --split=none has none. Use another --workdir.")

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from etils import epath
 
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 
 SCRATCH = ".tulse-scratch"
 

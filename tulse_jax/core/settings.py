@@ -6,7 +6,7 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 
 
 def setting(

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.training import buckets
 from tulse_jax.training.task import Batch
 

@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from tulse_jax.data import clock, ragged
+from tulse_jax.core import ragged
+from tulse_jax.data import clock
 from tulse_jax.data.shards import Host, host_rows
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.layers.classifier import Classifier
 from tulse_jax.layers.recurrent import Recurrent
 from tulse_jax.layers.transformer import Transformer, masked_maximum
-from tulse_jax.linking.network import NetworkLinker, Recipe
-from tulse_jax.linking.sequences import Sequences
+from tulse_jax.linking.neural.network import NetworkLinker, Recipe
+from tulse_jax.linking.neural.sequences import Sequences
 from tulse_jax.training.task import Batch, Params
 
 COMPANIONS = 8
@@ -104,7 +105,7 @@ class MainTul(NetworkLinker):
     def tokens(self, trajectories: Trajectories) -> np.ndarray:
         hour = clock.hour_of_day(trajectories.time_us, self.dataset.read_settings.timezone)
         minutes = trajectories.time_us // (60 * clock.SECOND_US)
-        elapsed = minutes - minutes[trajectories.offsets[trajectories.owner]]
+        elapsed = minutes - minutes[trajectories.offsets[trajectories.trajectory_index]]
         return np.column_stack([ragged.find(self.arrays["cells"], trajectories.cell), hour, elapsed]).astype(np.int32)
 
     def _views(self, shard: int, epoch: int) -> tuple[Trajectories, Trajectories]:

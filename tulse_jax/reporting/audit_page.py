@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from tulse_jax.figures import new_figure
-from tulse_jax.linking.pictures import hpl_figure
+from tulse_jax.reporting.figures import new_figure
+from tulse_jax.reporting.linker_pictures import hpl_figure
 
 FAMILIES = {
     "cells": "Coarser cells",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from etils import epath
 
-from tulse_jax import storage
-from tulse_jax.errors import InputError
+from tulse_jax.core import storage
+from tulse_jax.core.errors import InputError
 
 FORMAT_VERSION = 1
 MARKER = ".tulse-workdir"

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
-from tulse_jax import storage, workdir
+from tulse_jax.core import storage, workdir
+from tulse_jax.core.errors import InputError
 from tulse_jax.data.reader import sources
-from tulse_jax.errors import InputError
 
 TABLE_ENDINGS = (".csv", ".parquet")
 KEY_COLUMN = "original_user"

@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax import figures, storage, tables
-from tulse_jax.console import say
+from tulse_jax.api.run import Run, title
+from tulse_jax.core import storage, tables
+from tulse_jax.core.console import say
+from tulse_jax.core.errors import InputError, Preempted
 from tulse_jax.data.shards import Dataset
-from tulse_jax.errors import InputError, Preempted
-from tulse_jax.linking import comparison_table, metrics, outside
-from tulse_jax.linking.pictures import hpl_figure
+from tulse_jax.linking import metrics, outside
 from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.linking.train import train
-from tulse_jax.run import Run, title
+from tulse_jax.reporting import comparison_table, figures
+from tulse_jax.reporting.linker_pictures import hpl_figure
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import TrainSettings
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tulse_jax import storage
-from tulse_jax.errors import InputError
+from tulse_jax.core import storage
+from tulse_jax.core.errors import InputError
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -5,7 +5,7 @@ from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tulse_jax import storage
+from tulse_jax.core import storage
 from tulse_jax.training.progress import Progress
 
 

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 
 
 def baseline_library(name: str) -> ModuleType:

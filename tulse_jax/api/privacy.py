@@ -7,19 +7,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from tulse_jax import storage
-from tulse_jax.console import say
+from tulse_jax.core import storage
+from tulse_jax.core.console import say
+from tulse_jax.core.errors import Diverged, InputError
+from tulse_jax.core.lock import locked
+from tulse_jax.core.settings import in_effect, refuse_unknown
 from tulse_jax.data import usage
 from tulse_jax.data.load import loaded
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.columns import names_trajectories
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.errors import Diverged, InputError
-from tulse_jax.lock import locked
 from tulse_jax.privacy.release import Release, release
 from tulse_jax.privacy.settings import MECHANISMS, AuditSettings, Protection, ReleaseSettings
-from tulse_jax.settings import in_effect, refuse_unknown
 
 
 def _unused_in_protecting(mechanism: str, columns: Mapping[str, str], stay_hours: float | None) -> dict[str, str]:
@@ -56,8 +56,8 @@ def make_release(
     preparing = DataSettings.pick(values)
     suspicion = None
     if releasing.detector:
+        from tulse_jax.api.model import load
         from tulse_jax.dummies.detect import suspicion_of
-        from tulse_jax.model import load
 
         suspicion = suspicion_of(load(releasing.detector).detector)
 

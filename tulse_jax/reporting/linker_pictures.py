@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from tulse_jax.core.errors import InputError
 from tulse_jax.data import grid
 from tulse_jax.data.shards import Dataset
-from tulse_jax.errors import InputError
-from tulse_jax.figures import new_figure
-from tulse_jax.linking import encodings
+from tulse_jax.linking.neural import encodings
+from tulse_jax.reporting.figures import new_figure
 
 
 def hpl_figure(curves: Mapping[str, Sequence[float]], equal_risk: Sequence[float] | None, title: str) -> Figure:

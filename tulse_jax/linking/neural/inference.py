@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tulse_jax.layers.sequence_classifier import SequenceClassifier
-from tulse_jax.linking.sequences import Sequences
+from tulse_jax.linking.neural.sequences import Sequences
 from tulse_jax.training import buckets
 from tulse_jax.training.allocator import freed_memory_kept
 from tulse_jax.training.compiling import compile_side_by_side, jit

@@ -6,7 +6,7 @@ from tulse_jax.layers import pooling
 from tulse_jax.layers.classifier import Classifier
 from tulse_jax.layers.recurrent import Recurrent
 from tulse_jax.layers.transformer import Transformer
-from tulse_jax.linking.network import NetworkLinker, Recipe, SequenceClassifier
+from tulse_jax.linking.neural.network import NetworkLinker, Recipe, SequenceClassifier
 
 
 def _composed(linker: NetworkLinker, pooled: nn.Module, hidden: int) -> nn.Module:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tulse_jax.data import ragged
+from tulse_jax.core import ragged
 from tulse_jax.data.load import Whole
 from tulse_jax.data.splits import HELD_OUT_SHARE
 from tulse_jax.data.trajectories import Trajectories

@@ -14,19 +14,25 @@ import numpy as np
 import optax
 from etils import epath
 
-from tulse_jax.data import ragged
-from tulse_jax.data.shards import Host, host_rows
+from tulse_jax.core import ragged
+from tulse_jax.data.shards import Host
+from tulse_jax.data.shards import host_rows
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
+from tulse_jax.core.errors import InputError
 from tulse_jax.layers.sequence_classifier import SequenceClassifier as SequenceClassifier
-from tulse_jax.linking import encodings
-from tulse_jax.linking.inference import Inference
+from tulse_jax.linking.neural import encodings
+from tulse_jax.linking.neural.inference import Inference
 from tulse_jax.linking.linker import Linker
 from tulse_jax.linking.scores import Scores
-from tulse_jax.linking.sequences import Sequences
-from tulse_jax.training import buckets, hosts, precision, weights
+from tulse_jax.linking.neural.sequences import Sequences
+from tulse_jax.training import buckets
+from tulse_jax.training import hosts
+from tulse_jax.training import precision
+from tulse_jax.training import weights
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.task import Batch, Params, Task
+from tulse_jax.training.task import Batch
+from tulse_jax.training.task import Params
+from tulse_jax.training.task import Task
 
 MAX_POINTS = 16_384
 MAX_TRANSFORMER_POINTS = 2048
@@ -131,7 +137,8 @@ class NetworkLinker(Linker):
         return (optax.softmax_cross_entropy_with_integer_labels(logits, batch["user"]) * batch["weight"]).sum()
 
     def fit(self, checkpoints: epath.Path) -> Progress:
-        from tulse_jax.training.loop import train  # Orbax is slow to import, and scoring does without it.
+        from tulse_jax.training.loop import train  # Orbax is slow to import
+        from tulse_jax.training.loop import and scoring does without it.
 
         params, progress = train(self.task(), self.training, checkpoints)
         self.set_params(params)

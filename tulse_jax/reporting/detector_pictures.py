@@ -6,8 +6,8 @@ import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
 
-from tulse_jax import figures
 from tulse_jax.dummies.evaluation import ROC_RATES
+from tulse_jax.reporting import figures
 
 
 def _percent(values: list[float | None]) -> np.ndarray:

@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax import storage, tables
-from tulse_jax.console import say
-from tulse_jax.version import code_version
+from tulse_jax.core import storage, tables
+from tulse_jax.core.console import say
+from tulse_jax.core.version import code_version
 
 HEADINGS = (
     "Model",

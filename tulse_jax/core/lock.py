@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import filelock
 from etils import epath
 
-from tulse_jax import storage
-from tulse_jax.errors import InputError
-from tulse_jax.workdir import LOCK, claim
+from tulse_jax.core import storage
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.workdir import LOCK, claim
 
 HEARTBEAT_SECONDS = 5.0
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from tulse_jax import storage
-from tulse_jax.console import say
+from tulse_jax.core import storage
+from tulse_jax.core.console import say
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import Settings, refuse_changed
+from tulse_jax.core.version import FIRST_RELEASE, code_version
 from tulse_jax.data.shards import Dataset
-from tulse_jax.errors import InputError
-from tulse_jax.settings import Settings, refuse_changed
 from tulse_jax.training import hosts
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
-from tulse_jax.version import FIRST_RELEASE, code_version
 
 FORMAT_VERSION = 1
 ARRAYS_VERSION = 2
@@ -87,7 +87,7 @@ class Run:
         self, metrics: Mapping[str, Any], dataset: Dataset, training: TrainSettings, progress: Progress | None
     ) -> dict[str, Any]:
         """`metrics.json` comes last, and marks the run as finished."""
-        from tulse_jax import figures
+        from tulse_jax.reporting import figures
 
         history = progress or Progress()
         content = {

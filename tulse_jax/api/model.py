@@ -11,7 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tulse_jax import jobs, storage
+from tulse_jax.api import jobs
+from tulse_jax.api.run import FORMAT_VERSION, Run
+from tulse_jax.core import storage
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import refuse_unknown
+from tulse_jax.core.workdir import MODEL_FILES, PICTURES, claim, is_ours
 from tulse_jax.data import shards, usage
 from tulse_jax.data.load import loaded
 from tulse_jax.data.reader import sources
@@ -22,16 +27,12 @@ from tulse_jax.dummies import detect
 from tulse_jax.dummies.detector import Detector
 from tulse_jax.dummies.settings import DETECTORS, DetectSettings
 from tulse_jax.dummies.train import load_detector
-from tulse_jax.errors import InputError
 from tulse_jax.linking import link
 from tulse_jax.linking.linker import Linker
 from tulse_jax.linking.settings import LinkSettings
 from tulse_jax.linking.train import load_linker
-from tulse_jax.run import FORMAT_VERSION, Run
-from tulse_jax.settings import refuse_unknown
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import MachineSettings
-from tulse_jax.workdir import MODEL_FILES, PICTURES, claim, is_ours
 
 
 class Model:

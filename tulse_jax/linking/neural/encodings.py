@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tulse_jax.data import clock, grid, ragged
+from tulse_jax.core import ragged
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.extras import baseline_library
+from tulse_jax.data import clock, grid
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.errors import InputError
-from tulse_jax.extras import baseline_library
 from tulse_jax.linking.linker import Arrays
 
 MAX_TABLE_VALUES = 250_000_000
@@ -56,7 +57,7 @@ def _visits(
 
 
 def access_table(dataset: Dataset, cells: np.ndarray) -> np.ndarray:
-    return access_feature(_visits(dataset, cells, len(dataset.users), lambda shard: shard.user[shard.owner]))
+    return access_feature(_visits(dataset, cells, len(dataset.users), lambda shard: shard.user[shard.trajectory_index]))
 
 
 def dayparting_table(dataset: Dataset, cells: np.ndarray) -> np.ndarray:

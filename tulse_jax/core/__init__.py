@@ -1,0 +1,1 @@
+"""What every layer needs: errors, storage, locks, settings, ragged arrays."""

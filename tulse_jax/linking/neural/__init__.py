@@ -1,0 +1,1 @@
+"""Linkers that classify a sequence of points with a Flax network."""

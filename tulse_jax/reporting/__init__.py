@@ -1,0 +1,1 @@
+"""Results as people read them: printed summaries, tables, pictures and the report."""
