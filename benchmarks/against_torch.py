@@ -17,6 +17,7 @@ import numpy as np
 
 from benchmarks.measure import TRIAL_STEPS, measure
 from launch import command
+from tulse_jax.api.options import Options
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.settings import Settings, setting
 
@@ -63,8 +64,10 @@ class Side:
     """In a process of its own, so that threads and peak memory stay apart."""
 
     def __init__(self, name: str, *construction: Any) -> None:
-        self.name, self.pool = name, ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.about, self.seconds = self.call(*construction), {"train": [], "infer": []}  # type: ignore[var-annotated]
+        self.name = name
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.about = self.call(*construction)
+        self.seconds = {"train": [], "infer": []}  # type: ignore[var-annotated]
 
     def call(self, *arguments: Any) -> Any:
         return self.pool.submit(_serve, *arguments).result()
@@ -130,7 +133,8 @@ def compare(model: str, workdir: str, scratch: str, precision: str, bench: Bench
             if not (repeat and side.name == "PyTorch plain"):
                 for work, seconds in side.seconds.items():
                     seconds.append(side.time(work))
-    flops, peak = arithmetic(shared), ours.call("peak_flops")
+    flops = arithmetic(shared)
+    peak = ours.call("peak_flops")
     adam = twins[0].call("adam_seconds") * int(np.load(shared)["steps"])
     print(
         f"JAX {ours.about['version']} and PyTorch {twins[0].about['version']}, "
@@ -182,8 +186,8 @@ def time_case(case: str, flags: dict, prepared: str | None, bench: Bench) -> Non
             time_whole_command(flags, None, scratch, bench.command_epochs)
 
 
-def job(values: command.Values) -> None:
-    bench = Bench(**values)
+def job(options: Options) -> None:
+    bench = options.pick(Bench)
     simulated = [case for case in bench.cases.split(",") if case]
     if not set(simulated) <= set(SIMULATED):
         raise InputError(f"--cases takes {', '.join(SIMULATED)}. Real data comes by --gowalla and --geolife.")
@@ -196,4 +200,4 @@ def job(values: command.Values) -> None:
 
 
 if __name__ == "__main__":
-    command.run(job, __doc__, (Bench,))
+    command.Command(__doc__, (Bench,)).run(job)

@@ -28,7 +28,8 @@ def tracks(points: int) -> pa.Table:
 
 def world(points: int) -> pa.Table:
     """Points all over the Earth, each in a cell of its own."""
-    city, random = simulated_table(CitySettings(users=100, points_per_user=points // 100)), np.random.default_rng(0)
+    city = simulated_table(CitySettings(users=100, points_per_user=points // 100))
+    random = np.random.default_rng(0)
     latitude = np.degrees(np.arcsin(random.uniform(-1, 1, len(city))))
     return _moved(city, latitude.round(6), random.uniform(-180, 180, len(city)).round(6))
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 import tulse_jax
 from launch import command
+from tulse_jax.api.options import Options
 from tulse_jax.core import storage
 from tulse_jax.core.console import console
 from tulse_jax.core.rates import auroc
@@ -34,10 +35,10 @@ def accuracy(links: pa.Table) -> str:
     return f"ACC@1 {100 * pc.mean(pc.equal(links['pseudonym'], links['user'])).as_py():.1f} on {len(links):,}"
 
 
-def job(values: command.Values) -> None:
-    folders = Folders(**values)
-    command.required(folders, "home", "abroad", "later")
-    console.quiet, home = True, tulse_jax.load(str(folders.home))
+def job(options: Options) -> None:
+    folders, _ = command.take(options, Folders, "home", "abroad", "later")
+    console.quiet = True
+    home = tulse_jax.load(str(folders.home))
     known, test = sides(str(folders.home))
     users = np.random.default_rng(0).permutation(pc.unique(known["user"]).sort().to_numpy(False))
 
@@ -46,7 +47,8 @@ def job(values: command.Values) -> None:
 
     fifth, rest = np.split(users, [len(users) // 5])
     links = tulse_jax.fit(of(known, rest), cell_meters=100, test_per_user=1).link(test, of(known, rest), top_k=1)
-    absent, doubt = np.isin(links["pseudonym"].to_numpy(), fifth), links["absent_probability"].to_numpy()
+    absent = np.isin(links["pseudonym"].to_numpy(), fifth)
+    doubt = links["absent_probability"].to_numpy()
     print(f"A fifth of the users withheld from training and gallery: AUROC {auroc(doubt[absent], doubt[~absent]):.3f}")
 
     first, second = np.array_split(users, 2)
@@ -69,4 +71,4 @@ def job(values: command.Values) -> None:
 
 
 if __name__ == "__main__":
-    command.run(job, __doc__, (Folders,))
+    command.Command(__doc__, (Folders,)).run(job)

@@ -5,7 +5,7 @@ import sys
 import pandas as pd
 
 import tulse_jax
-from launch import command, groups
+from tulse_jax.api import flags
 
 CALLS = {
     "prepare": lambda *arguments, **settings: tulse_jax.prepare(*arguments, **settings),
@@ -18,6 +18,7 @@ CALLS = {
 }
 
 if __name__ == "__main__":
-    values = command.parse(sys.argv[2:], groups.ALL_GROUPS)
-    files = command.take(values, groups.Applying)
-    CALLS[sys.argv[1]](pd.read_csv(files.input), files.workdir, **values)  # type: ignore[operator]
+    values, _ = flags.parse(sys.argv[2:])
+    data = pd.read_csv(values.pop("input"))
+    values.pop("output", None)
+    CALLS[sys.argv[1]](data, values.pop("workdir", None), **values)  # type: ignore[operator]

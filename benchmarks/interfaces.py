@@ -9,6 +9,7 @@ from benchmarks.functions import CALLS
 from benchmarks.measure import Failed, measure
 from launch import command
 from launch.__main__ import COMMANDS
+from tulse_jax.api.options import Options
 from tulse_jax.core.settings import Settings, setting
 from tulse_jax.core.tables import write_tables
 
@@ -23,7 +24,8 @@ class Cases(Settings):
 
 def jobs(data: Path, work: Path) -> dict[str, dict]:
     """By name, whose first word is the command. Later jobs use what earlier ones trained."""
-    split, output = {"input": data, "test_per_user": 2}, {"input": data, "output": work / "output.parquet"}
+    split = {"input": data, "test_per_user": 2}
+    output = {"input": data, "output": work / "output.parquet"}
     detecting: dict[str, dict] = {
         "train detector": {"input": data, "workdir": work / "detector", "model": "dummy_detector", "epochs": 1},
         "detect": output | {"workdir": work / "detector"},
@@ -51,8 +53,8 @@ def timed(interface: str, name: str, flags: dict) -> str:
         return f"status {failure.status} after {failure.seconds:.1f} s: {str(failure).splitlines()[-1]}"
 
 
-def job(values: command.Values) -> None:
-    cases = Cases(**values)
+def job(options: Options) -> None:
+    cases = options.pick(Cases)
     print(f"Slowest --help: {max(measure(f'launch.{name}', '--help')[0] for name in COMMANDS):.2f} s")
     print(f"A mistyped flag: {timed('command', 'train', {'epoch': 1})}")
     print("\n| Input | Points | Interface | Job | Took |\n|---|---|---|---|---|")
@@ -69,4 +71,4 @@ def job(values: command.Values) -> None:
 
 
 if __name__ == "__main__":
-    command.run(job, __doc__, (Cases,))
+    command.Command(__doc__, (Cases,)).run(job)

@@ -13,7 +13,8 @@ TRIAL_STEPS = 24
 class Failed(Exception):
     def __init__(self, output: str, status: int, seconds: float) -> None:
         super().__init__(output)
-        self.status, self.seconds = status, seconds
+        self.status = status
+        self.seconds = seconds
 
 
 def measure(module: str, *arguments: object, **flags: object) -> tuple[float, float]:

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import measure
 from launch import command
+from tulse_jax.api.options import Options
+from tulse_jax.core.errors import InputError
 from tulse_jax.core.settings import Settings, setting
 
 
@@ -34,7 +36,8 @@ def prepare(scratch: Path, _: Scale) -> None:
 
 
 def geolife(scratch: Path, settings: Scale) -> None:
-    command.required(settings, "geolife")
+    if not settings.geolife:
+        raise InputError("That case needs --geolife.")
     started = time.perf_counter()
     for path in Path(str(settings.geolife)).rglob("*.plt"):
         pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(skip_rows=6, autogenerate_column_names=True))
@@ -57,7 +60,8 @@ def streaming(scratch: Path, _: Scale) -> None:
 
 
 def evidence(scratch: Path, _: Scale) -> None:
-    city, workdir = scratch / "city.parquet", scratch / "evidence"
+    city = scratch / "city.parquet"
+    workdir = scratch / "evidence"
     measure("launch.simulate", output=city, users=100_000, points_per_user=100)
     measured = measure("launch.train", input=city, workdir=workdir, model="evidence")
     test = json.loads((workdir / "metrics.json").read_text())["test"]
@@ -75,12 +79,12 @@ def evidence(scratch: Path, _: Scale) -> None:
     say(f"Link {linked:,} trajectories", measured, f"; {linked / measured[0]:,.0f} a second, indexing included")
 
 
-def job(values: command.Values) -> None:
-    settings = Scale(**values)
+def job(options: Options) -> None:
+    settings = options.pick(Scale)
     for case in settings.cases.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             {each.__name__: each for each in (prepare, geolife, streaming, evidence)}[case](Path(scratch), settings)
 
 
 if __name__ == "__main__":
-    command.run(job, __doc__, (Scale,))
+    command.Command(__doc__, (Scale,)).run(job)

@@ -22,7 +22,9 @@ class TorchSide:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         torch.backends.cudnn.allow_tf32 = False
         torch.set_flush_denormal(True)  # As XLA does.
-        self.data, self.is_tulse, self.plain = (dict(np.load(path)), model == "tulse", tuning.get("plain", False))
+        self.data = dict(np.load(path))
+        self.is_tulse = model == "tulse"
+        self.plain = tuning.get("plain", False)
         self.twin = (twins.Tulse if self.is_tulse else twins.DummyCnn)(self.data, twins.Tuning(**tuning)).to(
             self.device
         )
@@ -56,7 +58,9 @@ class TorchSide:
         if not self.is_tulse:
             size = most_points // 4 if most_points else most_rows
             return np.split(order, np.arange(size, len(order) - size + 1, size))[: len(order) // size]
-        lengths, cuts, first = self.data["lengths"][order], [], 0
+        lengths = self.data["lengths"][order]
+        cuts = []
+        first = 0
         for row, length in enumerate(lengths):
             padded = (row + 1 - first) * length
             wasted = padded - lengths[first : row + 1].sum()

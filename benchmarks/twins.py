@@ -66,7 +66,8 @@ class Tulse(nn.Module):
     def __init__(self, arrays: dict[str, np.ndarray], tuning: Tuning) -> None:
         super().__init__()
         own = {name.removeprefix("params/"): torch.tensor(array) for name, array in arrays.items()}
-        self.tuning, self.table = tuning, nn.Buffer(own["table"])
+        self.tuning = tuning
+        self.table = nn.Buffer(own["table"])
         self.lstm = nn.LSTM(self.table.shape[1], len(own["encoder/forward_kernel"]), bidirectional=True)
         self.scales = nn.Parameter(own["pooling/scales"])
         self.hidden = nn.Linear(*own["classifier/hidden/transposed_kernel"].T.shape)
@@ -79,7 +80,8 @@ class Tulse(nn.Module):
                 getattr(self.lstm, f"weight_ih_l0{suffix}").copy_(inputs[:-1].T)
                 getattr(self.lstm, f"bias_ih_l0{suffix}").copy_(inputs[-1])
                 getattr(self.lstm, f"bias_hh_l0{suffix}").zero_()
-        self._pooled, self._first_step = _compiled(_pooled, tuning), _compiled(_first_step, tuning)
+        self._pooled = _compiled(_pooled, tuning)
+        self._first_step = _compiled(_first_step, tuning)
 
     def by_name(self, part: Callable[[Any], Tensor]) -> dict[str, Tensor]:
         """The weights, or their gradients, under our names and in our layout."""
@@ -104,7 +106,8 @@ class Tulse(nn.Module):
 
     def _encode(self, tokens: Tensor, mask: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """`lengths` falls, and is on the CPU, so that no choice here waits for the device."""
-        points, steps = self.table[tokens.T], tokens.shape[1]
+        points = self.table[tokens.T]
+        steps = tokens.shape[1]
         if steps == 1 and not self.tuning.plain:
             halves = [self._first_step(self._linear(points[0], w[0], w[2] + w[3])) for w in self.lstm.all_weights]
             return (final := torch.cat(halves, 1))[:, None], final
@@ -114,16 +117,15 @@ class Tulse(nn.Module):
             packed, (final, _) = self.lstm(nn.utils.rnn.pack_padded_sequence(points, lengths))
             outputs = nn.utils.rnn.pad_packed_sequence(packed, total_length=steps)[0]
         else:  # Packing would leave oneDNN's fused kernel, so each direction runs alone on padded input.
-            row, start = torch.arange(len(tokens)), (torch.zeros(1, len(tokens), self.lstm.hidden_size),) * 2
+            row = torch.arange(len(tokens))
+            start = (torch.zeros(1, len(tokens), self.lstm.hidden_size),) * 2
             mirror = (lengths - 1 - torch.arange(steps)[:, None]) % steps
             forward, backward = (
                 torch.lstm(inputs, start, weights, True, 1, 0.0, self.training, False, False)[0]
                 for inputs, weights in zip((points, points[mirror, row]), self.lstm.all_weights, strict=True)
             )
-            outputs, final = (
-                torch.cat([forward, backward[mirror, row]], 2),
-                (forward[lengths - 1, row], backward[lengths - 1, row]),
-            )
+            outputs = torch.cat([forward, backward[mirror, row]], 2)
+            final = (forward[lengths - 1, row], backward[lengths - 1, row])
         return outputs.transpose(0, 1), torch.cat(list(final), 1)
 
     def forward(self, tokens: Tensor, mask: Tensor, lengths: Tensor, rate: float = 0.0) -> Tensor:

@@ -1,1 +1,1 @@
-"""Commands. The only package that reads flags."""
+"""Commands. Each turns its flags into settings, and makes one call of the library."""

@@ -1,22 +1,23 @@
 """Attack location data as a release would be attacked, try the protections, and write a report."""
 
-from launch import command, groups, inputs
-from tulse_jax.core.errors import InputError
+from launch import command
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import DATA_GROUPS, FolderSettings
 from tulse_jax.data.settings import SPLIT_SETTINGS
 from tulse_jax.privacy.settings import AuditSettings
 
+COMMAND = command.Command(__doc__, (AuditSettings, FolderSettings, *DATA_GROUPS), without=SPLIT_SETTINGS)
 
-def job(values: command.Values) -> None:
-    source, workdir = inputs.source_and_workdir(values, "audit")
-    if source is None:
-        raise InputError("An audit reads the raw data. Pass --input.")
+
+def job(options: Options) -> None:
+    workdir, options = command.take_workdir(options, "audit")
     from tulse_jax.api.privacy import audit
 
-    audit(source, workdir, **values.keywords())
+    audit(None, workdir, preset=options.preset, **options.named)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (AuditSettings, *groups.DATA_GROUPS), arguments, SPLIT_SETTINGS)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

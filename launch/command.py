@@ -1,146 +1,149 @@
-"""What all commands share: flags made from settings, presets, and errors as one line."""
+"""What all commands share: flags made from settings, their help, and errors as one line."""
 
 import dataclasses
-import shlex
+import hashlib
 import sys
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from absl import flags
-
-from launch.groups import ALL_GROUPS
+from tulse_jax.api import flags, methods
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import ALL_GROUPS, MODEL_GROUPS, FolderSettings, SourceSettings
 from tulse_jax.core.errors import InputError, Preempted
-from tulse_jax.core.settings import Settings, value_type
+from tulse_jax.core.settings import Declaration, Settings, declarations
+from tulse_jax.core.version import code_version
+from tulse_jax.data.settings import CitySettings
 
-PRESETS = Path(__file__).parent / "flags"
-MAX_FLAGFILE_DEPTH = 10
-_PARSERS: dict[type, Callable] = {
-    str: flags.ArgumentParser,
-    int: flags.IntegerParser,
-    float: flags.FloatParser,
-    bool: flags.BooleanParser,
-}
+HELP_WIDTH = 100
+HELP_INDENT = " " * 6
+
+Group = TypeVar("Group", bound=Settings)
 
 
-class Values(dict[str, Any]):
-    """The flags that were given, by name."""
+@dataclasses.dataclass(frozen=True)
+class Command:
+    description: str | None
+    groups: Sequence[type[Settings]]
+    trains: bool = False
+    """Whether it also takes the settings of models."""
+    without: Collection[str] = ()
 
-    typed: frozenset[str] = frozenset()
-    """Those on the command line. The rest come from flagfiles, which may serve other jobs too."""
+    def _own(self, outside: Sequence[type[Settings]]) -> dict[str, Declaration]:
+        groups = (*self.groups, *MODEL_GROUPS, *outside) if self.trains else self.groups
+        return {name: declared for name, declared in declarations(*groups).items() if name not in self.without}
 
-    def keywords(self) -> dict[str, Any]:
-        """As the library's functions take them."""
-        preset = {name: value for name, value in self.items() if name not in self.typed}
-        return {name: value for name, value in self.items() if name in self.typed} | {"preset": preset}
+    def _outside_groups(self, arguments: Sequence[str]) -> list[type[Settings]]:
+        return flags.outside_groups([argument for argument in arguments if argument not in _ASKING_FOR_HELP])
 
+    def parse(self, arguments: Sequence[str]) -> Options:
+        """What is typed overrides a flagfile, wherever it stands."""
+        outside = self._outside_groups(arguments)
+        own = self._own(outside)
+        typed, preset = flags.parse(arguments, (*self.groups, *outside))
+        if foreign := [name for name in typed if name not in own]:
+            raise InputError(f"--{foreign[0]} is not a flag of this command. See --help.")
+        relevant = {name: value for name, value in preset.values.items() if name in own}
+        options = Options(typed, dataclasses.replace(preset, values=relevant))
+        for group in self.groups:
+            options.pick(group)
+        return options
 
-class _SingleFlag(flags.Flag):
-    """absl keeps the last of two values, and drops the first without a word."""
+    def help(self, arguments: Sequence[str]) -> str:
+        lines = [
+            (self.description or "").strip(),
+            "",
+            "  --flagfile",
+            f"{HELP_INDENT}A file of flags, or a preset by its bare name.",
+        ]
+        for group in self.groups:
+            lines.append("")
+            lines += [_entry(declared) for name, declared in declarations(group).items() if name not in self.without]
+        if self.trains:
+            models: dict[str, Any] = {name: settings for name, (_, settings) in methods.BUILT_IN.items()}
+            models |= {group.__name__: group for group in self._outside_groups(arguments)}
+            lines += ["", "Settings of models, with each one's default:", ""]
+            lines += [
+                _entry(declared, _defaults(name, models))
+                for name, declared in declarations(*models.values()).items()
+                if name not in self.without
+            ]
+        return "\n".join(lines)
 
-    def parse(self, argument: str | Any) -> None:
-        earlier = self.value
-        super().parse(argument)
-        if self.present > 1 and self.value != earlier:
-            raise InputError(f"--{self.name} is given twice, as {earlier} and as {self.value}. Choose one.")
-
-
-def _layers(arguments: Sequence[str], beside: Path, depth: int = 0) -> Iterator[list[str]]:
-    """The arguments of each flagfile, and last the others. absl's own reader keeps quotes and comments."""
-    rest, own = iter(arguments), []
-    for argument in rest:
-        name, _, value = argument.partition("=")
-        if name not in ("--flagfile", "-flagfile"):
-            own.append(argument)
-            continue
-        value = value or next(rest, "")
-        path = next((p for p in (beside / Path(value).expanduser(), PRESETS / value) if p.is_file()), None)
-        if path is None or depth > MAX_FLAGFILE_DEPTH:
-            presets = ", ".join(sorted(preset.name for preset in PRESETS.glob("*.flags")))
-            raise InputError(f"The flagfile {value!r} is missing or includes itself. The presets are: {presets}.")
+    def run(self, job: Callable[[Options], object], arguments: Sequence[str] | None = None) -> None:
+        arguments = sys.argv[1:] if arguments is None else arguments
         try:
-            words = shlex.split(path.read_text("utf-8-sig").replace("\\", "\\\\"), comments=True)
-        except ValueError as error:
-            raise InputError(f"Cannot read the flagfile {path}: {error}.") from error
-        yield from _layers(words, path.parent, depth + 1)
-    yield own
+            if _ASKING_FOR_HELP & set(arguments):
+                print(self.help(arguments))
+            elif "--version" in arguments:
+                print(f"tulse-jax {code_version()}")
+            else:
+                job(self.parse(arguments))
+        except InputError as error:
+            _stop(f"error: {error}", 2)
+        except OSError as error:
+            _stop(f"error: {error}. Finished work is kept; run the same command again once that is mended.", 2)
+        except Preempted as notice:
+            _stop(str(notice), 143)
+        except KeyboardInterrupt:
+            _stop("Interrupted. Finished work is kept.", 130)
 
 
-def _help(description: str, groups: Sequence[type[Settings]], without: Collection[str]) -> str:
-    lines = [description.strip(), "", "  --flagfile", "      A file of flags, or a preset by its bare name."]
-    for group in groups:
-        lines.append("")
-        for field in (field for field in dataclasses.fields(group) if field.name not in without):
-            choices = f" One of: {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-            lines.append(f"  --{field.name}" + ("" if field.default is None else f"={field.default}"))
-            lines.append(
-                textwrap.fill(field.metadata["help"] + choices, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+_ASKING_FOR_HELP = frozenset({"--help", "-h", "--helpfull"})
+
+
+def _defaults(name: str, models: dict[str, Any]) -> str:
+    by_default: dict[str, list[str]] = {}
+    for model, group in models.items():
+        if declared := declarations(group).get(name):
+            by_default.setdefault("unset" if declared.default in (None, "") else str(declared.default), []).append(
+                model
             )
-    return "\n".join(lines)
+    described = (
+        f"{default} for {'all' if len(some) == len(models) else ', '.join(some)}"
+        for default, some in by_default.items()
+    )
+    return f" Default: {'; '.join(described)}."
 
 
-def _parsed(arguments: Sequence[str], fields: dict[str, dataclasses.Field]) -> dict[str, Any]:
-    parser = flags.FlagValues()
-    for name, field in fields.items():
-        kind = value_type(field)
-        parser[name] = _SingleFlag(_PARSERS[kind](), flags.ArgumentSerializer(), name, None, "", boolean=kind is bool)
-    try:
-        stray = parser(["", *arguments])[1:]
-    except flags.Error as error:
-        raise InputError(f"{str(error).rstrip('.? ')}. See --help.") from error
-    if stray:
-        raise InputError(f"Stray argument {stray[0]!r}: flags are written --name=value.")
-    return {name: parser[name].value for name in fields if parser[name].present}
-
-
-def parse(arguments: Sequence[str], groups: Sequence[type[Settings]], without: Collection[str] = ()) -> Values:
-    """A flagfile may hold any command's flags. What is typed overrides it, wherever it stands."""
-    own = {f.name: f for group in groups for f in dataclasses.fields(group) if f.name not in without}
-    known = {f.name: f for group in (*ALL_GROUPS, *groups) for f in dataclasses.fields(group)}
-    *presets, typed = (_parsed(layer, known) for layer in _layers(arguments, Path()))
-    if foreign := [name for name in typed if name not in own]:
-        raise InputError(f"--{foreign[0]} is not a flag of this command. See --help.")
-    values = Values({name: value for layer in (*presets, typed) for name, value in layer.items() if name in own})
-    values.typed = frozenset(typed)
-    for group in groups:
-        group.pick(values)
-    return values
-
-
-def take(values: Values, group: type[Settings]) -> Any:
-    """These settings, removed from the values."""
-    return group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group) if f.name in values})
-
-
-def required(settings: Settings, *names: str) -> None:
-    if missing := [f"--{name}" for name in names if not getattr(settings, name)]:
-        raise InputError(f"This command needs {' and '.join(missing)}. See --help.")
-
-
-def run(
-    job: Callable[[Values], object],
-    description: str | None,
-    groups: Sequence[type[Settings]],
-    arguments: Sequence[str] | None = None,
-    without: Collection[str] = (),
-) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if {"--help", "-h", "--helpfull"} & set(arguments):
-        print(_help(description or "", groups, without))
-        return
-    try:
-        job(parse(arguments, groups, without))
-    except InputError as error:
-        _stop(f"error: {error}", 2)
-    except OSError as error:
-        _stop(f"error: {error}. Finished work is kept; run the same command again once that is mended.", 2)
-    except Preempted as notice:
-        _stop(str(notice), 143)
-    except KeyboardInterrupt:
-        _stop("Interrupted. Finished work is kept.", 130)
+def _entry(declared: Declaration, defaults: str = "") -> str:
+    value = "" if declared.default in (None, "") or defaults else f"={declared.default}"
+    choices = f" One of: {', '.join(declared.choices)}." if declared.choices else ""
+    text = textwrap.fill(
+        (declared.help + choices + defaults).strip(),
+        HELP_WIDTH,
+        initial_indent=HELP_INDENT,
+        subsequent_indent=HELP_INDENT,
+    )
+    return f"  --{declared.name}{value}\n{text}"
 
 
 def _stop(message: str, status: int) -> None:
     print("".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
     raise SystemExit(status)
+
+
+def take(options: Options, group: type[Group], *required: str) -> tuple[Group, Options]:
+    """These settings, and the options that are left."""
+    taken = options.pick(group)
+    if missing := [f"--{name}" for name in required if not getattr(taken, name)]:
+        raise InputError(f"This command needs {' and '.join(missing)}. See --help.")
+    named = {name: value for name, value in options.named.items() if name not in declarations(group)}
+    return taken, Options(named, options.preset)
+
+
+def take_workdir(options: Options, purpose: str) -> tuple[str, Options]:
+    """Unless one is given, a folder in runs/ that is named for the data and the settings."""
+    folder, rest = take(options, FolderSettings)
+    source = options.pick(SourceSettings)
+    free = {name for name, declared in declarations(*ALL_GROUPS).items() if declared.free}
+    left_out = (
+        free
+        | declarations(FolderSettings, SourceSettings, CitySettings).keys()
+        | {"models", "seeds", "split_seeds", "outside"}
+    )
+    binding = sorted((name, value) for name, value in options.values.items() if name not in left_out)
+    identity = repr((source.input or source.dataset, options.pick(CitySettings), binding))
+    stem = Path(source.input or source.dataset or "").name.partition(".")[0]
+    return folder.workdir or f"runs/{stem}-{purpose}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}", rest

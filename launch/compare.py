@@ -1,25 +1,22 @@
-"""Train several linkers, variants and seeds on the same shards, and write one table. Finished runs are skipped."""
+"""Train several linkers or detectors, variants, seeds and splits, and write one table. Finished runs are skipped."""
 
-import dataclasses
+from launch import command
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import DATA_GROUPS, RUNNING_GROUPS, CompareSettings, FolderSettings
 
-from launch import command, groups, inputs
-from tulse_jax.linking.settings import CompareSettings, LinkerSettings
-from tulse_jax.training.settings import MachineSettings, TrainSettings
-
-GROUPS = (CompareSettings, *groups.DATA_GROUPS, TrainSettings, LinkerSettings, MachineSettings)
+COMMAND = command.Command(__doc__, (CompareSettings, FolderSettings, *DATA_GROUPS, *RUNNING_GROUPS), trains=True)
 
 
-def job(values: command.Values) -> None:
-    wanted = command.take(values, CompareSettings)
-    source, workdir = inputs.source_and_workdir(values, "compare")
-    from tulse_jax.api.jobs import compare
+def job(options: Options) -> None:
+    workdir, options = command.take_workdir(options, "compare")
+    from tulse_jax.api.compare import compare
 
-    compare(source, workdir, **dataclasses.asdict(wanted), **values.keywords())
+    compare(None, workdir, preset=options.preset, **options.named)
     print(f"Tables are in {workdir}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, GROUPS, arguments)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

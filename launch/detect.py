@@ -1,25 +1,29 @@
 """Say of each GPS trajectory whether it is a dummy, with a trained detector."""
 
-from launch import command, groups
+from launch import command
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import ApplyFiles
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.dummies.settings import DetectSettings
 
+COMMAND = command.Command(__doc__, (ApplyFiles, DetectSettings, ReadSettings))
 
-def job(values: command.Values) -> None:
-    files = command.take(values, groups.Applying)
-    command.required(files, "workdir", "input", "output")
+
+def job(options: Options) -> None:
+    files, options = command.take(options, ApplyFiles, "workdir", "input", "output")
     from tulse_jax.api import outputs
     from tulse_jax.core import tables
 
-    outputs.check(files.output, files.input)
+    outputs.check(files.output, files.input, workdir=files.workdir)
     from tulse_jax.api.model import load
 
-    tables.write_tables(load(files.workdir).detect_in_pieces(files.input, **values), files.output)
+    model = load(files.workdir, files.model)
+    tables.write_tables(model.detect_in_pieces(files.input, preset=options.preset, **options.named), files.output)
     print(f"Wrote {files.output}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (groups.Applying, DetectSettings, ReadSettings), arguments)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

@@ -1,38 +1,47 @@
 """Write a work folder's split as plain points, or draw the dayparting vectors of some places."""
 
 from launch import command
-from launch.groups import Export
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import ExportFiles
 from tulse_jax.core.errors import InputError
 
+COMMAND = command.Command(__doc__, (ExportFiles,))
 
-def job(values: command.Values) -> None:
-    export = command.take(values, Export)
-    command.required(export, "workdir", "output")
+
+def _places(text: str) -> list[tuple[float, float]]:
+    try:
+        return [
+            (float(latitude), float(longitude))
+            for latitude, longitude in (place.split(",") for place in text.split("/"))
+        ]
+    except ValueError:
+        raise InputError("Write --dayparting as latitude,longitude/latitude,longitude.") from None
+
+
+def job(options: Options) -> None:
+    files, _ = command.take(options, ExportFiles, "workdir", "output")
     from tulse_jax.api import outputs
     from tulse_jax.core import storage, tables
     from tulse_jax.data.shards import Dataset
-    from tulse_jax.reporting import figures
 
-    dataset = Dataset(storage.locate(export.workdir) / "data")
-    if export.dayparting:
-        from tulse_jax.reporting.linker_pictures import dayparting_figure
+    dataset = Dataset(storage.locate(files.workdir) / "data")
+    if files.dayparting:
+        from tulse_jax.reporting import figures, linker_pictures
 
-        outputs.check(export.output, endings=(".png",))
-        try:
-            places = [(float(y), float(x)) for y, x in (place.split(",") for place in export.dayparting.split("/"))]
-        except ValueError:
-            raise InputError("Write --dayparting as latitude,longitude/latitude,longitude.") from None
-        figures.save(dayparting_figure(dataset, places), storage.locate(export.output))
+        outputs.check(files.output, endings=(".png",))
+        figures.save(
+            linker_pictures.dayparting_figure(dataset, _places(files.dayparting)), storage.locate(files.output)
+        )
     else:
         from tulse_jax.linking.outside import points_of
 
-        outputs.check(export.output)
-        tables.write_tables(points_of(dataset), export.output)
-    print(f"Wrote {export.output}")
+        outputs.check(files.output, workdir=files.workdir)
+        tables.write_tables(points_of(dataset), files.output)
+    print(f"Wrote {files.output}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (Export,), arguments)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

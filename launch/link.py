@@ -1,26 +1,32 @@
 """Rank the likeliest users of anonymous trajectories, with a trained linker."""
 
 from launch import command
-from launch.groups import Applying, Gallery
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import ApplyFiles, GalleryFile
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.linking.settings import LinkSettings
 
+COMMAND = command.Command(__doc__, (ApplyFiles, GalleryFile, LinkSettings, ReadSettings))
 
-def job(values: command.Values) -> None:
-    files, gallery = command.take(values, Applying), command.take(values, Gallery).gallery
-    command.required(files, "workdir", "input", "output")
+
+def job(options: Options) -> None:
+    files, options = command.take(options, ApplyFiles, "workdir", "input", "output")
+    known, options = command.take(options, GalleryFile)
     from tulse_jax.api import outputs
     from tulse_jax.core import tables
 
-    outputs.check(files.output, files.input, gallery)
+    outputs.check(files.output, files.input, known.gallery, workdir=files.workdir)
     from tulse_jax.api.model import load
 
-    tables.write_tables(load(files.workdir).link_in_pieces(files.input, gallery, **values), files.output)
+    model = load(files.workdir, files.model)
+    tables.write_tables(
+        model.link_in_pieces(files.input, known.gallery, preset=options.preset, **options.named), files.output
+    )
     print(f"Wrote {files.output}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (Applying, Gallery, LinkSettings, ReadSettings), arguments)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

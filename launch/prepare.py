@@ -1,18 +1,22 @@
 """Turn location data into Parquet shards of split trajectories. launch.train does this when needed."""
 
-from launch import command, groups, inputs
+from launch import command
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import DATA_GROUPS, FolderSettings, ModelChoice
+
+COMMAND = command.Command(__doc__, (FolderSettings, *DATA_GROUPS, ModelChoice))
 
 
-def job(values: command.Values) -> None:
-    source, workdir = inputs.source_and_workdir(values, "data")
-    from tulse_jax.api.jobs import prepare
+def job(options: Options) -> None:
+    workdir, options = command.take_workdir(options, "data")
+    from tulse_jax.api.prepare import prepare
 
-    prepare(source, workdir, command.take(values, groups.Model).model, **values.keywords())
+    prepare(None, workdir, preset=options.preset, **options.named)
     print(f"Shards are in {workdir}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, (*groups.DATA_GROUPS, groups.Model), arguments)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

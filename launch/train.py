@@ -1,17 +1,25 @@
 """Train a model on location data and measure it. The same command run again resumes."""
 
-from launch import command, groups, inputs
+from launch import command
+from tulse_jax.api import methods
+from tulse_jax.api.options import Options
+from tulse_jax.api.settings import DATA_GROUPS, RUNNING_GROUPS, FolderSettings, ModelChoice
+
+COMMAND = command.Command(__doc__, (ModelChoice, FolderSettings, *DATA_GROUPS, *RUNNING_GROUPS), trains=True)
 
 
-def job(values: command.Values) -> None:
-    source, workdir = inputs.source_and_workdir(values, values.get("model", groups.Model.model))
-    from tulse_jax.api.jobs import train
+def job(options: Options) -> None:
+    variant = options.pick(ModelChoice).model
+    methods.settings_class(variant)
+    workdir, options = command.take_workdir(options, methods.name_in(variant).rpartition(":")[2])
+    _, options = command.take(options, ModelChoice)
+    from tulse_jax.api.fit import fit_in_folder
 
-    train(source, workdir, command.take(values, groups.Model).model, **values.keywords())
+    fit_in_folder(None, workdir, variant, options)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command.run(job, __doc__, groups.DATA_GROUPS + groups.MODEL_GROUPS, arguments)
+    COMMAND.run(job, arguments)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,12 @@
 import os
 
 import pytest
+from jaxtyping import install_import_hook
+
+# The shapes in the annotations of these are checked at each call. The hook must come before they are imported.
+CHECKED = ["layers", "linking", "dummies", "privacy", "data.trajectories", "data.parts", "data.holdout", "data.grid"]
+install_import_hook([f"tulse_jax.{name}" for name in CHECKED], "shapes.checked")
+
 from helpers import CITY, TINY
 from hypothesis import settings
 

@@ -9,9 +9,13 @@ import pyarrow as pa
 import pytest
 
 import tulse_jax
+from tulse_jax.api import methods
+from tulse_jax.api.train import context_of
 from tulse_jax.core import storage
 from tulse_jax.data import grid
+from tulse_jax.data.parts import OnDisk
 from tulse_jax.data.shards import Dataset
+from tulse_jax.training.trainer import Trainer
 
 CITY = {"users": 12, "points_per_user": 90}
 TINY = {"units": 8, "heads": 2, "epochs": 3, "batch_size": 20, "learning_rate": 0.01, "test_per_user": 5}
@@ -46,6 +50,20 @@ def as_points(trajectories):
             **{name: pa.compute.list_flatten(trajectories[name]) for name in ("latitude", "longitude")},
         }
     )
+
+
+def linking_data(workdir):
+    """What a linker's `fit` takes."""
+    dataset = dataset_in(workdir)
+    return OnDisk(dataset, "train"), OnDisk(dataset, "validation"), context_of(dataset, Trainer())
+
+
+def task_of(workdir, model="tulse", **settings):
+    """Of a tiny sequence network, and that network before it is trained."""
+    linker = methods.method_class(model).pick(TINY | settings)
+    train, validation, context = linking_data(workdir)
+    untrained = linker.untrained(train, context)
+    return linker.task(untrained, train, validation), untrained
 
 
 def flags(**values):

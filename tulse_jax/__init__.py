@@ -4,19 +4,47 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import setting
+from tulse_jax.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from tulse_jax.api.jobs import compare, prepare
+    from tulse_jax.api.compare import compare
     from tulse_jax.api.model import Model, fit, load
+    from tulse_jax.api.prepare import prepare, simulate
     from tulse_jax.api.privacy import audit, protect
+    from tulse_jax.layers import DummyCnn, Tulse
 
-__all__ = ["InputError", "Model", "audit", "compare", "fit", "load", "prepare", "protect"]
-_HOMES = {"Model": "model", "fit": "model", "load": "model", "prepare": "jobs", "compare": "jobs"}
-_HOMES |= {"audit": "privacy.jobs", "protect": "privacy.jobs"}
+__all__ = [
+    "DummyCnn",
+    "InputError",
+    "Model",
+    "Tulse",
+    "__version__",
+    "audit",
+    "compare",
+    "fit",
+    "load",
+    "prepare",
+    "protect",
+    "setting",
+    "simulate",
+]
+_MODULES = {
+    "api.compare": ("compare",),
+    "api.model": ("Model", "fit", "load"),
+    "api.prepare": ("prepare", "simulate"),
+    "api.privacy": ("audit", "protect"),
+    "layers": ("DummyCnn", "Tulse"),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that a command can print its help without waiting for JAX."""
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

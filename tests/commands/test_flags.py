@@ -1,4 +1,5 @@
 import importlib
+import importlib.metadata
 import subprocess
 import sys
 
@@ -7,17 +8,16 @@ import pyarrow.csv
 import pytest
 from helpers import finish, flags, refusal, start
 
-from launch import command, groups, link, prepare, simulate, train
+from launch import link, prepare, simulate, train
 from launch.__main__ import COMMANDS
+from tulse_jax.api.flags import PRESETS
 from tulse_jax.core import tables
 
-GROUPS = groups.DATA_GROUPS + groups.MODEL_GROUPS
 
-
-@pytest.mark.parametrize("preset", sorted(path.name for path in command.PRESETS.glob("*.flags")))
+@pytest.mark.parametrize("preset", sorted(path.name for path in PRESETS.glob("*.flags")))
 def test_a_preset_is_found_by_its_bare_name_and_can_be_overridden(preset, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    values = command.parse([f"--flagfile={preset}", "--cell_meters=7"], GROUPS)
+    values = train.COMMAND.parse([f"--flagfile={preset}", "--cell_meters=7"]).values
     assert values["dataset"]
     assert values["cell_meters"] == 7
 
@@ -26,7 +26,7 @@ def test_a_flagfile_as_people_save_it(tmp_path):
     (tmp_path / "inner.flags").write_text("--seed=3\n")
     text = '--input="my data.csv"  # A comment.\r\n\r\n--flagfile=inner.flags\r\n--nodates\r\n'
     (tmp_path / "outer.flags").write_text(text, "utf-8-sig")
-    assert command.parse(["--flagfile", f"{tmp_path}/outer.flags"], GROUPS) == {
+    assert train.COMMAND.parse(["--flagfile", f"{tmp_path}/outer.flags"]).values == {
         "input": "my data.csv",
         "seed": 3,
         "dates": False,
@@ -49,6 +49,7 @@ def test_a_flagfile_as_people_save_it(tmp_path):
         (prepare, "--epochs=3", "not a flag of this command"),
         (link, "--workdir=. --input=a.csv --output=b.csv", "no trained model"),
         (link, "--workdir=. --input=a.csv --output=a.csv", "would overwrite"),
+        (link, "--workdir=. --input=a.csv --output=b.csv --gallery=", "--gallery is empty"),
         (link, "--workdir=. --input=a.csv --output=b.xls", "must end in"),
     ],
 )
@@ -63,6 +64,15 @@ def test_help_lists_the_commands_own_flags(name, capsys):
     shown = capsys.readouterr().out
     assert ("--output" in shown) != (name in ("train", "prepare", "compare", "audit"))
     assert ("--top_k=5" in shown) == (name == "link")
+
+
+def test_help_gives_each_models_default(capsys):
+    train.main(["--help"])
+    assert "400 for tulse, tulam; 300 for tuler, tular; 1024 for maintul" in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_version_is_the_packages():
+    assert finish(start("launch", "--version")).startswith(f"tulse-jax {importlib.metadata.version('tulse-jax')}+")
 
 
 def test_reading_flags_imports_nothing_heavy():

@@ -6,7 +6,7 @@ import pytest
 from helpers import refusal
 
 import tulse_jax
-from launch import audit, command, compare, groups, prepare, protect, train
+from launch import audit, compare, prepare, protect, train
 from tulse_jax import InputError
 
 
@@ -19,6 +19,8 @@ def inputs(city, tmp_path, monkeypatch):
     pa.csv.write_csv(named, "named.csv")
     pa.csv.write_csv(city.append_column("fold", pa.repeat("train", len(city))), "folds.csv")
     (tmp_path / "trap.flags").write_text("--mechanism=cells --cell_meters=5000")
+    (tmp_path / "cells.flags").write_text("--cell_meters=5000")
+    (tmp_path / "times.flags").write_text("--mechanism=times")
 
 
 PROTECT = "--input=t.csv --output=r.csv"
@@ -30,6 +32,13 @@ PROTECT = "--input=t.csv --output=r.csv"
         (protect, f"{PROTECT} --mechanism=cells --cell_meters=5000", "strength of --mechanism=cells is --meters"),
         (protect, f"{PROTECT} --flagfile=trap.flags", "strength of --mechanism=cells is --meters"),
         (protect, f"{PROTECT} --mechanism=cells --mechanism=times", "--mechanism is given twice"),
+        (protect, f"{PROTECT} --mechanism=cells --flagfile=cells.flags", "is --meters"),
+        (protect, f"{PROTECT} --flagfile=trap.flags --flagfile=times.flags", "--mechanism is given twice"),
+        (protect, f"{PROTECT} --mechanism=none --key=", "--key is empty"),
+        (train, "--input=t.csv --model=svm --profile", "svm has no such setting"),
+        (compare, "--input=t.csv --split_seeds=0,1 --split_seed=2", "--split_seed would be ignored"),
+        (compare, "--input=t.csv --split_seeds=0,1 --split=temporal", "draws nothing"),
+        (compare, "--input=t.csv --models=svm,dummy_cnn", "or else some detectors"),
         (protect, f"{PROTECT} --mechanism=times --meters=100", "--meters would be ignored"),
         (protect, f"{PROTECT} --mechanism=noise --stay_hours=2", "--stay_hours would be ignored"),
         (protect, f"{PROTECT} --mechanism=noise --thinning_base=2", "not a flag of this command"),
@@ -71,16 +80,21 @@ def test_the_functions_refuse_alike(city):
 
 
 def test_a_preset_may_hold_flags_for_other_models_and_commands(tmp_path):
-    (tmp_path / "all.flags").write_text(
-        "--flagfile=demo.flags --input=t.csv --heads=3 --folds=2 --k=2 --cell_meters=50"
-    )
+    (tmp_path / "all.flags").write_text("--flagfile=demo.flags --input=t.csv --heads=3 --folds=2 --k=2")
     train.main(["--flagfile=all.flags", "--model=naive_bayes", "--workdir=w"])
     assert "heads" not in json.loads((tmp_path / "w/run.json").read_text())["settings"]
     protect.main(["--flagfile=all.flags", "--mechanism=cells", "--output=r.csv"])
+    pa.csv.write_csv(pa.table({"uid": ["a"], "time": [1.7e9], "lat": [40.0], "lon": [-75.0]}), "boxed.csv")
+    protect.main(["--flagfile=gowalla.flags", "--input=boxed.csv", "--mechanism=cells", "--output=r.csv"])
+
+
+def test_a_data_set_that_is_named_must_be_the_folders_own():
+    prepare.main(["--input=t.csv", "--workdir=w"])
+    assert "pass its path as --input" in refusal(train, "--dataset=foursquare --model=aaf --workdir=w")
 
 
 def test_a_typed_flag_overrides_a_preset_wherever_it_stands():
-    assert command.parse(["--cell_meters=7", "--flagfile=gowalla.flags"], groups.DATA_GROUPS)["cell_meters"] == 7
+    assert train.COMMAND.parse(["--cell_meters=7", "--flagfile=gowalla.flags"]).values["cell_meters"] == 7
 
 
 def test_a_folder_that_stored_an_ignored_flag_opens_without_it(city):

@@ -11,7 +11,8 @@ from helpers import TINY, refusal
 import tulse_jax
 from launch import audit, compare, export, link, prepare, protect, simulate, train
 from tulse_jax import InputError
-from tulse_jax.core import tables
+from tulse_jax.api import outputs
+from tulse_jax.core.workdir import MARKER
 
 
 def contents(folder):
@@ -75,14 +76,22 @@ def test_no_later_command_replaces_a_key(home, key):
     assert contents(home) == before
 
 
-def test_a_key_that_cannot_be_written_leaves_no_release(city, tmp_path):
-    def failing():
-        yield city
-        raise OSError("No space left")
+def test_of_two_jobs_with_one_key_the_second_writes_nothing(city, tmp_path):
+    outputs.write_release(city, f"{tmp_path}/first.csv", city[:1], f"{tmp_path}/key.csv")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="never replaces"):
+        outputs.write_release(city, f"{tmp_path}/second.csv", city[:2], f"{tmp_path}/key.csv")
+    assert contents(tmp_path) == before
 
-    with pytest.raises(OSError, match="No space"):
-        tables.write_together({tmp_path / "release.csv": [city], tmp_path / "key.csv": failing()})
-    assert not list(tmp_path.iterdir())
+
+def test_export_spares_the_raw_input_and_shards_behind_a_link(home):
+    tulse_jax.prepare("raw/t.csv", "work")
+    (home / "work/data").rename("disk")
+    (home / "work/data").symlink_to("../disk")
+    before = contents(home)
+    for output in ("raw/t.csv", "work/data/train-00000.parquet", "disk/train-00000.parquet"):
+        refusal(export, f"--workdir=work --output={output}")
+    assert contents(home) == before
 
 
 @pytest.mark.parametrize("name", ["predictions.parquet", "data/train-00000.parquet", "data/new.csv", "user_risk.csv"])
@@ -119,7 +128,9 @@ def test_somebody_elses_folder_is_left_alone(home, module):
 
 
 def test_a_work_folder_inside_the_input_is_not_read_as_input(home):
-    assert tulse_jax.prepare("raw", "raw/work") == tulse_jax.prepare("raw", "raw/work")
+    manifest = tulse_jax.prepare("raw", "raw/work")
+    (home / "raw/work" / MARKER).unlink()  # As in 0.1.0.
+    assert tulse_jax.prepare("raw", "raw/work") == manifest
 
 
 def test_save_copies_the_model_and_nothing_else(tulse, tmp_path):
@@ -131,6 +142,8 @@ def test_save_copies_the_model_and_nothing_else(tulse, tmp_path):
     assert tulse_jax.fit(None, "tulse", tmp_path / "saved", **TINY).metrics == tulse.metrics
     with pytest.raises(InputError, match="exists already"):
         tulse.save(tmp_path / "work")
+    with pytest.raises(InputError, match="among the files"):
+        tulse.save(tulse.workdir / "checkpoints/copy")
 
 
 def test_a_comparisons_run_can_be_saved(city, tmp_path):

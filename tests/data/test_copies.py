@@ -55,3 +55,16 @@ def test_copied_trips_are_found_while_times_are_fine(busy_trips, unit, meters, u
 
 def test_copied_tracks_with_dates_alone_are_found_by_their_positions(tracks):
     assert prepared(coarsened(with_copies(tracks, "copier"), "day", 1))[0]["copies"]["trajectories"] == 10
+
+
+@pytest.mark.parametrize("unit", ["minute", "hour", "day"])
+def test_a_coarse_file_that_holds_its_trips_twice_is_found_out(busy_trips, unit):
+    again = busy_trips.set_column(1, "trajectory", pc.add(busy_trips["trajectory"], 10**6))
+    manifest, _ = prepared(coarsened(pa.concat_tables([busy_trips, again]), unit, 1))
+    assert manifest["copies"]["trajectories"] == manifest["trajectories"]
+
+
+def test_commuters_whose_two_daily_trips_look_alike_are_no_copies():
+    trip = np.arange(400)
+    points = {"user": trip // 100, "trip_id": trip, "time": 1_700_006_400 + 86_400 * (trip % 100 // 2)}
+    assert prepared(pa.table(points | {"lat": [45.0] * 400, "lon": [9.0] * 400}))[0]["copies"]["trajectories"] == 0

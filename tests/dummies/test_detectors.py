@@ -10,7 +10,8 @@ from launch import detect
 from tulse_jax import InputError
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
-from tulse_jax.dummies import sections, tracks, traffic
+from tulse_jax.dummies import tracks, traffic
+from tulse_jax.dummies.detector import Windows
 
 pytestmark = pytest.mark.xdist_group("detectors")
 
@@ -52,19 +53,37 @@ def test_only_ours_sees_rotation(ours, cnn):
     assert len(cnn.metrics["w_sweep"]) == 11
 
 
-def test_in_a_new_city_it_abstains_from_the_map(ours):
+def test_in_a_new_city_it_abstains_from_the_map_and_still_catches_random_walks(ours):
     points = as_points(stored(ours.workdir, ["test"]))
-    verdicts = ours.detect(points.set_column(4, "longitude", pc.add(points["longitude"], 50)))
-    assert pc.mean(verdicts["is_dummy"]).as_py() < 0.05
+    abroad = points.set_column(4, "longitude", pc.add(points["longitude"], 50))
+    release, key = tulse_jax.protect(abroad, "dummies", generator="mn", k=1, seed=0)
+    verdicts = (
+        ours.detect(release).to_pandas().dropna().merge(key.to_pandas(), on="trajectory", suffixes=("", "_truly"))
+    )
+    flagged = verdicts.groupby("is_dummy_truly").is_dummy.mean()
+    assert flagged[False] < 0.05 < 0.8 < flagged[True]
+
+
+def test_protect_keeps_the_dummies_that_fool_a_detector(ours, city):
+    points = as_points(stored(ours.workdir, ["test"]))
+
+    def suspicion(**settings):
+        release, key = tulse_jax.protect(points, "dummies", generator="rotation", k=1, seed=0, **settings)
+        assert len(release) == 2 * len(points)
+        verdicts = ours.detect(release).to_pandas().drop(columns="is_dummy").merge(key.to_pandas())
+        return verdicts[verdicts.is_dummy].dummy_probability.mean()
+
+    assert suspicion(detector=ours.workdir) < suspicion() - 0.05
+    with pytest.raises(InputError, match="can score none"):
+        tulse_jax.protect(city, "dummies", detector=ours.workdir)
 
 
 def test_a_training_track_never_meets_its_own_users_traffic(ours):
     real = tracks.read_tracks(dataset_in(ours.workdir), ours.workdir / "sections", "train")
     own = real.user % traffic.FOLDS == real.user[0] % traffic.FOLDS
-    asked = real.take(own).windows(), sections.segments_of(real.take(own).windows())
-    arrays, by_fold = traffic.count_traffic(real)
-    left_out = traffic.traffic_evidence(arrays, *asked, (by_fold, real.user[own]))
-    np.testing.assert_array_equal(left_out, traffic.traffic_evidence(traffic.count_traffic(real.take(~own))[0], *asked))
+    asked = Windows.of(real.take(own).windows())
+    left_out = traffic.TrafficByFold.count(real).evidence_without(asked, real.user[own])
+    np.testing.assert_array_equal(left_out, traffic.TrafficByFold.count(real.take(~own)).total.evidence(asked))
     assert left_out.any()
 
 

@@ -9,7 +9,7 @@ RANDOM = np.random.default_rng(0)
 ORIGIN = np.array([40.0, 116.0])
 USER = np.arange(60) % 6
 REAL = grid.at_meters(RANDOM.uniform(0, 400, (60, 1, 2)) + np.cumsum(RANDOM.normal([8, 3], 2, (60, 40, 2)), 1), ORIGIN)
-CROWD = generators.Crowd.of_tracks(REAL, USER)
+CROWD = generators.Crowd(REAL.reshape(-1, 2), np.full(len(REAL), REAL.shape[1]), USER)
 
 
 def in_meters(degrees):

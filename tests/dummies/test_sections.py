@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import sections
-from tulse_jax.dummies.cnn import majority_scores, total_softmax
+from tulse_jax.dummies.cnn import total_softmax
+from tulse_jax.dummies.detector import majority_scores
 from tulse_jax.dummies.tracks import cut_tracks
 from tulse_jax.layers.convolution import MultiWidthConvolution
 
@@ -98,7 +99,7 @@ def test_the_convolution_and_its_gradient_match_a_plain_loop():
 
 
 def test_the_total_softmax_and_the_majority_rule():
-    logits = np.log([[0.9, 0.1], [0.5, 0.5]])
+    logits = np.log([[[0.9, 0.1], [0.5, 0.5]]])
     assert total_softmax(logits, 0.25) == pytest.approx(np.log(0.6 / 0.4))
     scores, group = np.array([5.0, 1, -1, -2, 3, 2, -9]), np.array([0, 0, 0, 0, 1, 1, 1])
     assert (majority_scores(scores, group) > 0).tolist() == [False, True]

@@ -6,9 +6,10 @@ from scipy.special import expit, softmax
 
 from tulse_jax.layers import pooling, products
 from tulse_jax.layers.classifier import Classifier, dropout
+from tulse_jax.layers.lookup import Lookup, ProjectedTable
 from tulse_jax.layers.pooling import AttentionPooling
 from tulse_jax.layers.recurrent import Recurrent
-from tulse_jax.layers.sequence_classifier import ProjectedTable, SequenceClassifier
+from tulse_jax.layers.sequence_classifier import SequenceClassifier
 from tulse_jax.layers.transformer import Transformer
 
 RANDOM = np.random.default_rng(0)
@@ -21,9 +22,13 @@ def batch_of(lengths, steps):
     return {"tokens": tokens, "length": np.array(lengths)}
 
 
+def inputs(batch, table=TABLE, is_one_hot=False):
+    return Lookup(table, batch["tokens"], is_one_hot), np.arange(batch["tokens"].shape[1]) < batch["length"][:, None]
+
+
 @pytest.fixture(scope="module")
 def params():
-    return jax.jit(TULSE.init)(jax.random.key(0), TABLE, batch_of([1], 1))
+    return jax.jit(TULSE.init)(jax.random.key(0), *inputs(batch_of([1], 1)))
 
 
 def the_papers_equations(params, points):
@@ -69,13 +74,13 @@ def batch(request, monkeypatch):
 
 
 def test_the_forward_pass_follows_the_equations(params, batch):
-    logits = jax.jit(lambda p: TULSE.apply(p, TABLE, batch))(params)
+    logits = jax.jit(lambda p: TULSE.apply(p, *inputs(batch)))(params)
     np.testing.assert_allclose(logits, expected_logits(params, batch), atol=2e-6)
 
 
 def test_gradients_match_finite_differences(params, batch):
     mixture = RANDOM.normal(size=(len(batch["length"]), 7))
-    gradients = jax.jit(jax.grad(lambda p: (TULSE.apply(p, TABLE, batch) * mixture).sum()))(params)
+    gradients = jax.jit(jax.grad(lambda p: (TULSE.apply(p, *inputs(batch)) * mixture).sum()))(params)
     leaves, tree = jax.tree.flatten(jax.tree.map(lambda array: np.asarray(array, np.float64), params))
     for number, gradient in enumerate(jax.tree.leaves(gradients)):
         direction = RANDOM.normal(size=gradient.shape)
@@ -90,7 +95,7 @@ def test_gradients_match_finite_differences(params, batch):
 
 
 def test_an_empty_row_gives_finite_gradients(params):
-    gradients = jax.jit(jax.grad(lambda p: TULSE.apply(p, TABLE, batch_of([0, 2], 3)).sum()))(params)
+    gradients = jax.jit(jax.grad(lambda p: TULSE.apply(p, *inputs(batch_of([0, 2], 3))).sum()))(params)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
 
@@ -101,8 +106,9 @@ def test_long_attention_does_not_need_the_square_of_the_length():
     assert gradient.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 6 * steps**2 * 4 / 4
 
 
-def test_dropout_keeps_the_mean_and_draws_afresh_for_each_row_and_layer():
-    seeds = RANDOM.integers(2**32, size=200).astype(np.uint32)
+@pytest.mark.parametrize("kind", [np.uint32, np.int32])
+def test_dropout_keeps_the_mean_and_draws_afresh_for_each_row_and_layer(kind):
+    seeds = RANDOM.integers(2**32, size=200).astype(kind)
     first, second = (np.asarray(dropout(jnp.ones((200, 500)), 0.6, seeds, layer)) for layer in (0, 1))
     assert (first == 0).mean() == pytest.approx(0.6, abs=0.01)
     assert first.mean() == pytest.approx(1, abs=0.02)
@@ -113,17 +119,20 @@ def test_dropout_keeps_the_mean_and_draws_afresh_for_each_row_and_layer():
 def test_a_projected_table_and_one_hot_rows_give_what_the_plain_product_gives():
     table = np.eye(6, 5, dtype=np.float32)
     batch = {"tokens": RANDOM.integers(6, size=(3, 4, 2)), "length": np.array([4, 1, 2])}
-    params = jax.jit(TULSE.init)(jax.random.key(0), table, batch)
+    params = jax.jit(TULSE.init)(jax.random.key(0), *inputs(batch, table))
 
-    def with_gradients(network):
-        return jax.jit(jax.value_and_grad(lambda p: jnp.sin(network.apply(p, table, batch)).sum()))(params)
+    def with_gradients(is_one_hot):
+        return jax.jit(jax.value_and_grad(lambda p: jnp.sin(TULSE.apply(p, *inputs(batch, table, is_one_hot))).sum()))(
+            params
+        )
 
-    plain, one_hot = map(jax.tree.leaves, map(with_gradients, (TULSE, TULSE.clone(one_hot=True))))
+    plain, one_hot = map(jax.tree.leaves, map(with_gradients, (False, True)))
     for found, expected in zip(one_hot, plain, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    projected = TULSE.apply(params, table, 2, method="table_for_scoring")
+    projected = TULSE.apply(params, table, 2, method="projected_table")
     assert isinstance(projected, ProjectedTable)
-    np.testing.assert_allclose(*(jax.jit(TULSE.apply)(params, t, batch) for t in (projected, table)), atol=1e-6)
+    found, expected = (jax.jit(lambda t: TULSE.apply(params, *inputs(batch, t)))(t) for t in (projected, table))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("encoder", [Recurrent(4, "lstm", True), Recurrent(4, "gru", True), Transformer(8, heads=2)])
@@ -186,11 +195,37 @@ def test_a_subclass_of_the_encoder_is_not_bypassed():
         def __call__(self, points, mask):
             return super().__call__(0 * points, mask)
 
-    network, table = TULSE.clone(encoder=Blind(4), one_hot=True), np.eye(21, 20, dtype=np.float32)
+    network = TULSE.clone(encoder=Blind(4))
+    table = np.eye(21, 20, dtype=np.float32)
     batch = batch_of([3, 3], 3)
-    params = jax.jit(network.init)(jax.random.key(0), table, batch)
-    for scoring in (network, network.clone(one_hot=False)):
-        first, second = jax.jit(scoring.apply)(
-            params, scoring.apply(params, table, 1, method="table_for_scoring"), batch
-        )
+    params = jax.jit(network.init)(jax.random.key(0), *inputs(batch, table))
+    for is_one_hot in (False, True):
+        for_scoring = network.apply(params, table, 1, method="projected_table")
+        first, second = network.apply(params, *inputs(batch, for_scoring, is_one_hot))
         np.testing.assert_allclose(first, second, atol=1e-7)
+
+
+def test_the_transformer_follows_its_equations():
+    points = RANDOM.normal(size=(5, 1, 3)).astype(np.float32)
+    transformer = Transformer(8, layers=2, heads=2)
+    mask = np.array([True, True, True, True, False])[:, None]
+    variables = jax.jit(transformer.init)(jax.random.key(0), points, mask)
+    weights = jax.tree.map(
+        lambda array: array + RANDOM.normal(0, 0.1, array.shape), jax.device_get(variables["params"])
+    )
+
+    def dense(values, name):
+        return values @ weights[name]["kernel"] + weights[name]["bias"]
+
+    def normed(values, number):
+        standard = (values - values.mean(1, keepdims=True)) / np.sqrt(values.var(1, keepdims=True) + 1e-6)
+        return standard * weights[f"LayerNorm_{number}"]["scale"] + weights[f"LayerNorm_{number}"]["bias"]
+
+    hidden = dense(points[:4, 0], "input") + np.cos(np.arange(4)[:, None] * weights["rates"] + weights["phases"])
+    for layer in range(2):
+        q, k, v = (np.split(part, 2, 1) for part in np.split(dense(normed(hidden, 2 * layer), f"attend_{layer}"), 3, 1))
+        hidden += dense(np.hstack([softmax(q[h] @ k[h].T / 2, 1) @ v[h] for h in range(2)]), f"attended_{layer}")
+        hidden += dense(np.maximum(dense(normed(hidden, 2 * layer + 1), f"widen_{layer}"), 0), f"narrow_{layer}")
+    outputs, final = jax.jit(transformer.apply)({"params": weights}, points, mask)
+    np.testing.assert_allclose(outputs[:4, 0], normed(hidden, 4), atol=1e-5)
+    np.testing.assert_allclose(final[0], normed(hidden, 4).max(0), atol=1e-5)

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -14,8 +15,7 @@ from sklearn.naive_bayes import MultinomialNB
 import tulse_jax
 from launch import compare, export
 from tulse_jax import InputError
-from tulse_jax.linking import classical
-from tulse_jax.linking.settings import LINKERS
+from tulse_jax.linking.classical.tuning import bags
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -49,14 +49,16 @@ def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path):
 
 def test_naive_bayes_matches_scikit_learn(city):
     model = tulse_jax.fit(city, "naive_bayes", split="balanced")
-    linker, (train, test) = (model.linker, (dataset_in(model.workdir).load([part]) for part in ("train", "test")))
-    linker.use_gallery(train, 12)
+    train, test = (dataset_in(model.workdir).load([part]) for part in ("train", "test"))
     cells = np.unique(train.cell)
-    theirs = MultinomialNB(alpha=float(linker.arrays["choice"]) / len(cells), fit_prior=False).fit(
-        classical.bags(train, cells), train.user
-    )
-    ours = classical.Scores.of_all_users(linker.logits(test)).log_probability
-    np.testing.assert_allclose(ours, theirs.predict_log_proba(classical.bags(test, cells)), atol=1e-8)
+    theirs = MultinomialNB(alpha=model.fitted.choice / len(cells), fit_prior=False).fit(bags(train, cells), train.user)
+    ours = dataclasses.replace(model.fitted, temperature=1.0).with_gallery(train).score(test)
+    np.testing.assert_allclose(ours.log_probability, theirs.predict_log_proba(bags(test, cells)), atol=1e-8)
+
+
+def test_lda_says_when_it_has_too_little(city):
+    with pytest.raises(InputError, match="LDA needs a user with two"):
+        tulse_jax.fit(city.take(np.arange(0, len(city), 90)), "lda")
 
 
 def test_a_failure_spares_the_rest_and_finished_runs_are_skipped(city, tmp_path, monkeypatch):
@@ -93,12 +95,22 @@ def test_an_outside_model_joins_the_table(city, tmp_path):
         tulse_jax.compare(None, own.workdir, models="", outside=f"short={tmp_path}/short.csv")
 
 
-def test_the_linker_in_the_docs_works(city, tmp_path, monkeypatch):
-    [code] = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
-    (tmp_path / "nearest_home.py").write_text(code)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(LINKERS, "nearest_home", "nearest_home:NearestHome")
-    assert tulse_jax.fit(city, "nearest_home", split="balanced").metrics["test"]["acc@1"] > 1.5 / 12
+def test_a_comparison_over_splits_is_the_mean_of_its_runs(city, tmp_path):
+    [row] = tulse_jax.compare(city, tmp_path, models=["naive_bayes"], split_seeds=np.arange(2)).to_pylist()
+    runs = [tulse_jax.load(tmp_path / f"splits/{seed}/runs/naive_bayes-seed{seed}").metrics for seed in (0, 1)]
+    assert runs[1]["test"] == tulse_jax.fit(city, "naive_bayes", split="balanced", split_seed=1).metrics["test"]
+    for column, part, name in [
+        ("acc@1", "test", "acc@1"),
+        ("macro_precision", "test", "macro_precision"),
+        ("macro_recall", "test", "macro_recall"),
+        ("validation_acc@1", "validation", "acc@1"),
+    ]:
+        assert row[column] == pytest.approx(np.mean([run[part][name] for run in runs]))
+    assert row["acc@1_std"] == pytest.approx(abs(runs[0]["test"]["acc@1"] - runs[1]["test"]["acc@1"]) / 2**0.5)
+    assert row["train_seconds"] > 0 and row["other_seconds"] > 0
+    assert (
+        tulse_jax.compare(None, tmp_path, models="naive_bayes", split_seeds="0,1", seeds=[0, 1])["runs"][0].as_py() == 4
+    )
 
 
 def test_the_lines_in_the_readme_work(city, tmp_path, monkeypatch):

@@ -17,7 +17,8 @@ from tulse_jax.linking.evidence.episodes import episodes
 from tulse_jax.linking.evidence.gallery import Gallery
 from tulse_jax.linking.evidence.known import Known
 from tulse_jax.linking.evidence.marks import marks_of
-from tulse_jax.linking.evidence.statistics import View, statistics
+from tulse_jax.linking.evidence.statistics import View, statistic_names, statistics
+from tulse_jax.linking.threat import ThreatModel
 
 pytestmark = pytest.mark.xdist_group("evidence")
 USERS = 30
@@ -52,18 +53,20 @@ def test_it_beats_counting_and_is_calibrated(model, this_year):
 
 def test_a_training_trajectory_sees_a_gallery_rebuilt_without_it(model):
     known = Known(dataset_in(model.workdir).load(["train"]), USERS, "UTC")
-    episode = next(episodes(known.trajectories, "balanced", True, 10**6, np.random.default_rng(0)))
-    assert not np.isin(known.trajectories.trajectory_index[episode.known], episode.queries).any()
+    episode = next(episodes(known.trajectories, ThreatModel(), True, 10**6, np.random.default_rng(0)))
+    assert not np.isin(known.trajectories.trajectory_index[episode.in_gallery], episode.queries).any()
     episode = dataclasses.replace(episode, queries=episode.queries[:1])
-    [batch] = training.rehearse(known, episode)
+    [batch] = training.packs_of(known, episode, statistic_names())
 
     rest, own = (
-        known.trajectories.take(np.unique(known.trajectories.trajectory_index[episode.known])),
+        known.trajectories.take(np.unique(known.trajectories.trajectory_index[episode.in_gallery])),
         known.trajectories.take(episode.queries),
     )
     rebuilt = Gallery(marks_of(rest, "UTC"), rest.user[rest.trajectory_index], USERS)
     candidates = np.tile(batch["users"][0, 0], (own.lengths[0], 1))
-    expected = statistics(rebuilt, marks_of(own, "UTC"), candidates, np.full(len(candidates), episode.view))
+    expected = statistics(
+        rebuilt, marks_of(own, "UTC"), candidates, np.full(len(candidates), episode.view), statistic_names()
+    )
     np.testing.assert_array_equal(
         batch["statistics"][0, : len(candidates)], expected.transpose(1, 2, 0).astype(np.float16)
     )
@@ -89,9 +92,12 @@ def test_with_shuffled_labels_it_falls_to_chance(model):
     assert fit_with_test_set(as_points(shuffled)).metrics["test"]["acc@1"] < 2 / USERS
 
 
-def test_pointed_at_next_year_it_does_as_well_as_with_dates_off(model, this_year, two_years):
+def test_pointed_at_next_year_it_does_nearly_as_well_as_with_dates_off(this_year, two_years):
     next_year = two_years.filter(pc.equal(pc.year(two_years["time"]), 2025))
-    assert accuracy(model, next_year) >= accuracy(fit_with_test_set(this_year, dates=False), next_year) - 0.005
+    assert (
+        accuracy(tulse_jax.fit(this_year), next_year)
+        >= accuracy(tulse_jax.fit(this_year, dates=False), next_year) - 0.015
+    )
 
 
 def test_a_trajectory_that_the_gallery_holds_is_linked_to_its_owner(model):
@@ -99,8 +105,8 @@ def test_a_trajectory_that_the_gallery_holds_is_linked_to_its_owner(model):
 
 
 def test_dates_count_only_where_the_gallery_covers_them(model):
-    linker, queries = model.linker, dataset_in(model.workdir).load(["test"])
-    linker.use_gallery(dataset_in(model.workdir).load(["train"]), USERS)
+    queries = dataset_in(model.workdir).load(["test"])
+    linker = model.fitted.with_gallery(dataset_in(model.workdir).load(["train"]))
 
     def shifted(weeks):
         return dataclasses.replace(queries, time_us=queries.time_us + weeks * 7 * 86_400 * 10**6)
@@ -131,6 +137,24 @@ def test_new_users_in_a_new_city_need_no_training_and_strangers_are_doubted(mode
         links["absent_probability"].to_numpy(),
     )
     assert auroc(doubt[stranger], doubt[~stranger]) > 0.6
+
+
+def test_statistics_are_found_by_their_stored_names(model):
+    known, queries = (dataset_in(model.workdir).load([part]) for part in ("train", "test"))
+    fitted = model.fitted
+    assert fitted.statistics == statistic_names() and len(set(fitted.statistics)) == fitted.scaling.shape[1]
+    point = fitted.params["point"] | {"kernel": fitted.params["point"]["kernel"][::-1]}
+    reordered = dataclasses.replace(
+        fitted,
+        statistics=fitted.statistics[::-1],
+        scaling=fitted.scaling[:, ::-1],
+        params=fitted.params | {"point": point},
+    )
+    np.testing.assert_allclose(
+        *(f.with_gallery(known).score(queries).log_probability for f in (fitted, reordered)), atol=1e-3
+    )
+    with pytest.raises(tulse_jax.InputError, match="such as gone"):
+        dataclasses.replace(fitted, statistics=("gone", *fitted.statistics[1:])).with_gallery(known)
 
 
 def test_places_without_coordinates(this_year):

@@ -2,14 +2,12 @@ from collections import Counter
 
 import jax
 import numpy as np
-from helpers import TINY, dataset_in
+from helpers import dataset_in, task_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tulse_jax.linking.neural import maintul
 from tulse_jax.linking.neural.sequences import Sequences
-from tulse_jax.linking.settings import LinkerSettings
-from tulse_jax.training.settings import TrainSettings
 
 
 @given(st.lists(st.integers(1, 14), min_size=1, max_size=6), st.integers(0, 99))
@@ -35,22 +33,28 @@ def test_a_long_view_holds_its_trajectory_and_only_its_users_points_in_order(tul
     for row in range(0, len(short), 7):
         own, view, users = (
             some.time_us.tolist()
-            for some in (short.take([row]), long.take([row]), short.take(short.user == short.user[row]))
+            for some in (
+                short.take(np.array([row])),
+                long.take(np.array([row])),
+                short.take(short.user == short.user[row]),
+            )
         )
         assert view == sorted(view)
         assert Counter(own) <= Counter(view) <= Counter(users)
 
 
 def test_views_in_one_row_get_the_logits_that_each_gets_alone(tulse):
-    linker = maintul.MainTul(dataset_in(tulse.workdir), LinkerSettings.pick(TINY), TrainSettings.pick(TINY))
-    params = jax.jit(linker.task().init)(jax.random.key(0))
-    short = linker.dataset.load(["train"])
-    views = [linker.sequences(view) for view in (short, maintul.long_views(short, np.random.default_rng(0)))]
+    task, untrained = task_of(tulse.workdir, "maintul")
+    variables = jax.jit(task.init)(jax.random.key(0))
+    short = dataset_in(tulse.workdir).load(["train"])
+    views = [untrained.sequences(view) for view in (short, maintul.long_views(short, np.random.default_rng(0)))]
 
     def by_view(sequences):
         return logits_of(sequences.batch(np.arange(0, 60, 6), 100))
 
-    logits_of = jax.jit(lambda batch: linker.network.apply(params, batch, method="by_view"))
+    logits_of = jax.jit(
+        lambda batch: untrained.network.apply(variables, batch["tokens"], batch["length"], method="by_view")
+    )
     np.testing.assert_allclose(by_view(maintul.joined_by_gaps(*views)), [by_view(v)[0] for v in views], atol=1e-5)
 
 

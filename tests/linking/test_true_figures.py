@@ -12,7 +12,8 @@ from helpers import as_points, stored
 
 import tulse_jax
 from tulse_jax import InputError
-from tulse_jax.linking import classical, linker
+from tulse_jax.linking import linker
+from tulse_jax.linking.classical import lookup as lookups
 
 
 def accuracy(links):
@@ -71,9 +72,7 @@ def test_an_open_answer_keeps_its_temporary_folder(city):
 
 
 def test_scores_that_are_nan_are_an_error(city, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        classical.AverageAccessFeature, "logits", lambda _, queries: np.full((len(queries), 12), np.nan)
-    )
+    monkeypatch.setattr(lookups._MeanAccessFeature, "logits", lambda _, queries: np.full((len(queries), 12), np.nan))
     with pytest.raises(InputError, match="NaN"):
         tulse_jax.fit(city, "aaf", tmp_path, split="balanced")
     assert not (tmp_path / "metrics.json").exists()
@@ -95,6 +94,6 @@ def test_a_comparison_gives_the_luck_of_its_split_and_names_other_code(city, tmp
     assert "±" not in table and "other code" not in table
 
     description = tmp_path / "a/runs/naive_bayes-seed1/run.json"
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"code": ["0.1.5"]}))
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"invocations": [{"code": "0.1.5"}]}))
     tulse_jax.compare(None, tmp_path / "a", models="naive_bayes", seeds="0,1")
     assert "made by other code: 0.1.5" in (tmp_path / "a/compare.md").read_text()

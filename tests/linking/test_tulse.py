@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import TINY, as_points, dataset_in, stored, weights_in
+from helpers import TINY, as_points, dataset_in, linking_data, stored, weights_in
 
 import tulse_jax
 from tulse_jax import InputError
-from tulse_jax.linking import metrics
-from tulse_jax.linking.neural import encodings, network
+from tulse_jax.linking import encodings, metrics
+from tulse_jax.linking.neural import network
 from tulse_jax.linking.neural.network import paper_schedule
 
 
@@ -41,17 +41,19 @@ def test_more_epochs_continue_a_run_and_other_changes_are_refused(city, tulse, t
 
 
 def test_a_prediction_depends_on_neither_padding_nor_company(tulse):
-    linker, queries = tulse.linker, dataset_in(tulse.workdir).load(["test"])
+    linker, queries = tulse.fitted, dataset_in(tulse.workdir).load(["test"])
     together = linker.score(queries).log_probability
     for row in range(0, len(queries), 11):
-        np.testing.assert_allclose(linker.score(queries.take([row])).log_probability[0], together[row], atol=1e-5)
+        np.testing.assert_allclose(
+            linker.score(queries.take(np.array([row]))).log_probability[0], together[row], atol=1e-5
+        )
     twice = queries.take(np.tile(np.arange(len(queries)), 2)[::-1])
     np.testing.assert_allclose(linker.score(twice).log_probability, np.tile(together, (2, 1))[::-1], atol=1e-5)
 
 
 def test_validation_on_the_device_agrees_with_the_ranked_predictions(tulse):
-    assert tulse.linker.validation_accuracy() == pytest.approx(tulse.metrics["validation"]["acc@1"])
-    assert tulse.linker.validation_accuracy() > 0
+    best = tulse.metrics["curves"]["validation_score"][tulse.metrics["best_epoch"] - 1]
+    assert 0 < best == pytest.approx(tulse.metrics["validation"]["acc@1"])
 
 
 def test_changing_held_out_trajectories_changes_no_encoding(tulse, tmp_path):
@@ -63,12 +65,13 @@ def test_changing_held_out_trajectories_changes_no_encoding(tulse, tmp_path):
         tulse_jax.prepare(
             points.set_column(3, "latitude", [latitude]).append_column("split", part), workdir, split="given"
         )
-        return encodings.fit_encoding("supervised", dataset_in(workdir), 0)
+        train, _, context = linking_data(workdir)
+        return vars(encodings.fit_encoding("supervised", train, context, 0))
 
     before = moved_by(0, ["test"])
     np.testing.assert_equal(moved_by(0.01, ["test", "validation"]), before)
-    assert not np.array_equal(moved_by(0.01, ["train"])["cells"], before["cells"])
-    assert before["table"].shape == (len(before["cells"]) + 1, 12 + 24)
+    assert not np.array_equal(moved_by(0.01, ["train"])["keys"], before["keys"])
+    assert before["table"].shape == (len(before["keys"]) + 1, 12 + 24)
     assert not before["table"][-1].any()
 
 

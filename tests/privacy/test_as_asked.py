@@ -109,6 +109,23 @@ def test_the_real_check_in_is_not_the_middle_of_its_set(city):
     assert is_real[np.arange(len(middle)), middle].mean() == pytest.approx(0.2, abs=0.1)
 
 
+@pytest.mark.parametrize("k", [1, 4])
+def test_neither_rarity_nor_digits_give_a_real_check_in_away(city, k):
+    points = city.to_pandas().assign(trip_id=range(len(city)))
+    points[["latitude", "longitude"]] += np.random.default_rng(0).normal(0, 5e-5, (len(points), 2))
+    points.loc[:200] = points.loc[:200].round({"latitude": 4, "longitude": 4})
+    spots = released(points, "dummies", k=k).groupby(["latitude", "longitude"]).is_dummy
+    assert (spots.mean() == k / (k + 1)).all()
+
+
+def test_where_most_tracks_stand_at_one_place_others_lend_theirs():
+    rows = [("a", 45, 45)] * 20 + [("b", 45.1 + n / 10, 46) for n in range(4)]
+    found = released(trips(*rows), "dummies")
+    assert (found[found.original_user == "a"].groupby("original_trajectory").latitude.nunique() == 5).all()
+    with pytest.raises(InputError, match="need 5 places"):
+        released(trips(*rows[:-1]), "dummies")
+
+
 @pytest.mark.parametrize("name", [None, "dummies"])
 def test_a_name_that_is_no_mechanism_returns_no_data(name):
     with pytest.raises(InputError, match="is not one of"):

@@ -9,13 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import coarsened
+from helpers import as_points, coarsened, prepared
 
 import tulse_jax
 from tulse_jax import InputError
-from tulse_jax.data.settings import CitySettings
+from tulse_jax.data import holdout
+from tulse_jax.data.load import loaded
+from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
 from tulse_jax.data.simulate import simulated_table
-from tulse_jax.linking.evidence import training as evidence_training
 from tulse_jax.privacy import mechanisms, risk, trials
 from tulse_jax.privacy.settings import Protection
 
@@ -52,7 +53,7 @@ def test_no_protection_gives_the_baseline_and_protection_less(audited):
     assert [none[name] for name in ("meters_moved", "map_change", "top_place_error_meters")] == pytest.approx([0] * 3)
     assert noise["single"]["share"] < none["single"]["share"] / 2
     assert noise["meters_moved"] == pytest.approx(5000, rel=0.05)
-    assert dummies["dummies"]["anonymity"] < 1.2
+    assert 1.2 < dummies["dummies"]["anonymity"] < 2  # Geometry finds every track that moves, and no single check-in.
     assert "detector" not in dummies["dummies"]["real_found"]
 
 
@@ -153,10 +154,9 @@ def test_the_reports_people_are_the_mean_of_each_persons_risk(audited):
     assert (pooled["share"], pooled["attempts"]) == (pytest.approx(users.same_period_pooled_linked_share.mean()), 20)
 
 
-def test_an_attacker_that_diverges_is_an_error_and_no_verdict(city, tmp_path, monkeypatch):
-    monkeypatch.setattr(evidence_training, "LEARNING_RATE", 1e30)
+def test_an_attacker_that_diverges_is_an_error_and_no_verdict(city, tmp_path):
     with pytest.raises(InputError, match="became NaN"):
-        tulse_jax.audit(city, tmp_path, folds=2, protections=False)
+        tulse_jax.audit(city, tmp_path, folds=2, protections=False, attacker="evidence:learning_rate=1e30")
     assert not (tmp_path / "report.html").exists()
 
 
@@ -167,3 +167,52 @@ def test_an_attacker_that_diverges_is_an_error_and_no_verdict(city, tmp_path, mo
 def test_coarse_times_do_not_change_the_kind_of_data(sampling, unit, kind, tmp_path):
     points = coarsened(simulated_table(CitySettings(1, 600, 20, sampling)), unit, 1)
     assert tulse_jax.audit(points, tmp_path)["chosen"]["kind"] == kind
+
+
+def test_every_shipped_protection_is_tried_and_is_what_its_name_says(tmp_path):
+    rows = tulse_jax.audit(simulated_table(CitySettings(20, 100)), tmp_path, folds=2, attacker="naive_bayes")[
+        "protections"
+    ]
+    by_name = {row["name"]: row for row in rows}
+    assert list(by_name) == [*trials.PROTECTIONS, *trials.DUMMIES]
+    for name, row in by_name.items():
+        number = float(re.sub(r"\D", "", name) or "nan")
+        if name.startswith("Noise"):
+            assert row["meters_moved"] == pytest.approx(number, rel=0.05)
+        if name.startswith("Cells"):
+            assert 0.1 * number < row["meters_moved"] < 0.71 * number
+        if name.startswith("Times"):
+            assert row["settings"]["hours"] == {"hour": 1, "day": 24, "days": 720}[name.split()[-1]]
+            assert row["map_change"] == 0
+        if name.startswith("Places"):
+            assert row["settings"]["min_users"] == number and row["points_removed"] > 0
+        if "dumm" in name:
+            assert row["dummies"]["promised"] == number + 1
+    linked = [by_name[name]["single"]["share"] for name in ("No protection", "Cells of 2,000 m", "Cells of 10,000 m")]
+    assert linked == sorted(linked, reverse=True)
+
+
+def test_on_gps_data_a_detector_judges_the_dummies(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "PROTECTIONS", {"noise": Protection("noise", meters=200)})
+    monkeypatch.setattr(trials, "DUMMIES", {"walk": Protection("dummies", generator="mn")})
+    gps = simulated_table(CitySettings(10, 4800, sampling="gps"))
+    results = tulse_jax.audit(gps, tmp_path, folds=2)
+    assert (results["chosen"]["kind"], results["chosen"]["cell_meters"]) == ("GPS tracks", 200)
+    assert results["same_period"]["pooled"]["share"] > 0.8
+    noise, walk, filtered = results["protections"]
+    assert noise["single"]["share"] > 3 * results["same_period"]["chance"]
+    assert walk["dummies"]["real_found"]["detector"] > 0.6
+    assert filtered["name"] == trials.FILTERED
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_copies_of_a_track_are_held_out_together(seed):
+    tracks = as_points(prepared(simulated_table(CitySettings(4, 1500, sampling="gps")))[1])
+    again = tracks.set_column(1, "trajectory", pc.add(tracks["trajectory"], 10**6))
+    with loaded(pa.concat_tables([tracks, again]), ReadSettings(), DataSettings(), None, needs_user=True) as found:
+        data = found.whole(with_copies=True)
+    trips = data.trajectories
+    folds = holdout.cross_validation(data, 4, seed)
+    assert (sum(fold.tested for fold in folds) == 1).all()
+    for fold in folds:
+        assert not np.isin(trips.start_us[fold.tested], trips.start_us[fold.known]).any()

@@ -1,19 +1,23 @@
 """Work folders as earlier releases wrote them.
 
 `0.1.0.tar.xz` is that release's comparison of `MODELS` with `SETTINGS` on a simulated city, less pictures and tables.
-Only TULSE's and TULAR's newest checkpoints are kept.
+Only TULSE's and TULAR's newest checkpoints are kept. `0.1.0-others.tar.xz` has the classical linkers, a temporal split,
+both detectors with their verdicts on some simulated tracks, and an audit.
 """
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from helpers import as_points, stored
 
 import tulse_jax
 from tulse_jax import InputError
+from tulse_jax.linking.neural.papers import TulseLinker
 from tulse_jax.training import precision
 
 MODELS = ["tulse", "tulam", "tular", "tuler:encoder=gru", "tulse:encoder=transformer", "maintul", "evidence"]
@@ -30,11 +34,16 @@ def probabilities(run):
     return np.array(pq.read_table(run / "predictions.parquet")["probabilities"].to_pylist())
 
 
+def linked(run, data, model=None):
+    """The same, from linking the test set afresh."""
+    test = as_points(stored(data, ["test"])).drop_columns("user")
+    links = tulse_jax.load(run, model).link(test, top_k=10).to_pandas()
+    return links.astype({"trajectory": int}).groupby("trajectory").probability.agg(list).tolist()
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_links_as_it_did(runs, tmp_path, model):
-    links = tulse_jax.load(runs[model]).link(as_points(stored(tmp_path, ["test"])).drop_columns("user")).to_pandas()
-    found = links.astype({"trajectory": int}).groupby("trajectory").probability.agg(list).tolist()
-    np.testing.assert_allclose(found, probabilities(runs[model]), atol=1e-5)
+    np.testing.assert_allclose(linked(runs[model], tmp_path), probabilities(runs[model]), atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["tulse", "tular"])
@@ -57,6 +66,44 @@ def test_a_comparison_reuses_its_runs_and_says_whose_they_are(runs, tmp_path):
 
 
 def test_a_newer_model_is_refused(runs):
-    np.savez(runs["tulse"] / "model.npz", format_version=3)
+    np.savez(runs["tulse"] / "model.npz", format_version=4)
     with pytest.raises(InputError, match="Upgrade tulse-jax"):
-        tulse_jax.load(runs["tulse"]).linker  # noqa: B018
+        tulse_jax.load(runs["tulse"]).fitted  # noqa: B018
+
+
+@pytest.fixture
+def others(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "0.1.0-others.tar.xz", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["naive_bayes", "aaf", "lcss", "lda", "svm", "temporal"])
+def test_a_classical_or_temporal_model_links_as_it_did(others, name):
+    data = others / ("temporal" if name == "temporal" else "linkers")
+    run = data if name == "temporal" else data / f"runs/{name}-seed0"
+    np.testing.assert_allclose(linked(run, data), probabilities(run), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["dummy_cnn", "dummy_detector"])
+def test_a_detector_judges_as_it_did(others, name):
+    found = tulse_jax.load(others / name).detect(others / "tracks.parquet").to_pandas()
+    pd.testing.assert_frame_equal(found, pd.read_parquet(others / f"{name}.parquet"), atol=1e-5)
+    assert found.dummy_probability.nunique() > 1
+    assert tulse_jax.fit(None, name, others / name, epochs=1).metrics == tulse_jax.load(others / name).metrics
+
+
+def test_an_audit_is_reused_and_said_to_be_an_old_one(others, capsys):
+    stored_results = json.loads((others / "audit/audit.json").read_text())
+    assert tulse_jax.audit(others / "city.parquet", others / "audit", folds=2, protections=False) == stored_results
+    assert "made by version 0.1.0" in capsys.readouterr().out
+
+
+def test_a_network_of_the_users_own_opens_once_its_class_is_named(runs, tmp_path):
+    """In 0.1.0 it had a bare name in the package's table."""
+
+    class Ported(TulseLinker):
+        pass
+
+    description = runs["tulse"] / "run.json"
+    description.write_text(description.read_text().replace('"model": "tulse"', '"model": "mine"'))
+    np.testing.assert_allclose(linked(runs["tulse"], tmp_path, Ported), probabilities(runs["tulse"]), atol=1e-5)

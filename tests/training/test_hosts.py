@@ -3,16 +3,13 @@ from collections import Counter
 
 import pytest
 from etils.epath import testing
-from helpers import TINY, dataset_in, prepared, stored
+from helpers import dataset_in, prepared, stored, task_of
 
 import tulse_jax
 from tulse_jax import InputError
 from tulse_jax.core import lock, storage
 from tulse_jax.data import shards
-from tulse_jax.linking.neural.papers import Tulse
-from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.training import hosts
-from tulse_jax.training.settings import TrainSettings
 
 
 def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, monkeypatch):
@@ -22,8 +19,7 @@ def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, 
     dataset, seen, shapes = dataset_in(tmp_path), Counter(), []
     for host in range(3):
         monkeypatch.setattr(hosts, "this_host", lambda host=host: (host, 3))
-        linker = Tulse(dataset, LinkerSettings.pick(TINY), TrainSettings.pick(TINY))
-        task = linker.task()
+        task, untrained = task_of(tmp_path)
         batches = list(task.batches(1))
         shapes.append([shape for shape, _ in batches])
         for _, batch in batches:
@@ -31,7 +27,7 @@ def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, 
     assert shapes[0] == shapes[1] == shapes[2]
     assert len(shapes[0]) == task.steps_per_epoch
     train = dataset.load(["train"])
-    tokens = linker.tokens(train)[:, 0]
+    tokens = untrained.sequences(train).tokens[:, 0]
     assert seen == Counter(
         (u, *tokens[a:b]) for u, a, b in zip(train.user, train.offsets, train.offsets[1:], strict=False)
     )

@@ -14,24 +14,34 @@ from tulse_jax import InputError
 from tulse_jax.core import storage
 from tulse_jax.core.errors import Preempted
 from tulse_jax.training import buckets
-from tulse_jax.training.loop import train
 from tulse_jax.training.settings import TrainSettings
 from tulse_jax.training.step import Stepper
 from tulse_jax.training.task import Task
+from tulse_jax.training.trainer import Trainer
 
 
 def counting_task(scores, epochs=6, rows=np.ones(2, np.float32)):  # noqa: B008
     """Its one weight counts the steps taken, three in each epoch."""
     return Task(
-        init=lambda key: jnp.zeros(()),
-        loss=lambda weight, _, batch: -weight * batch["x"].mean(),
+        settings=TrainSettings(epochs=epochs),
+        init=lambda key: {"params": jnp.zeros(())},
+        loss=lambda variables, _, batch: (-variables["params"] * batch["x"].mean(), {}),
         optimizer=optax.sgd(1.0),
         shapes=[{"x": rows}],
         batches=lambda epoch: iter([(0, {"x": rows})] * 3),
         steps_per_epoch=3,
-        epochs=epochs,
         evaluate=lambda weight: scores[int(weight) // 3 - 1],
     )
+
+
+def train(task, settings, folder):
+    """The task's `evaluate` sees its one weight, which is also what is returned."""
+    settings = dataclasses.replace(settings, epochs=task.settings.epochs)
+    of_weight = dataclasses.replace(
+        task, settings=settings, evaluate=lambda variables: task.evaluate(variables["params"])
+    )
+    variables, progress = Trainer(folder).run(of_weight)
+    return variables["params"], progress
 
 
 @pytest.fixture
@@ -102,6 +112,32 @@ def test_the_host_reads_one_loss_an_epoch_and_validates_weights_on_the_device(fo
     task = dataclasses.replace(counting_task([], 2), evaluate=lambda w: events.append(isinstance(w, jax.Array)))
     train(task, TrainSettings(), folder)
     assert events == ["run", "run", "run", "take_loss", True] * 2
+
+
+def test_other_collections_change_in_each_step_and_piece_and_resume(folder):
+    def counted(epochs):
+        return dataclasses.replace(
+            counting_task([], epochs),
+            init=lambda key: {"params": jnp.zeros(()), "counts": jnp.int32(0)},
+            loss=lambda variables, _, batch: (variables["params"], {"counts": variables["counts"] + 1}),
+            evaluate=lambda _: None,
+            rows_at_once=lambda _: 1,
+            averaging=0.5,
+        )
+
+    assert [Trainer(folder).run(counted(epochs))[0]["counts"] for epochs in (1, 3)] == [6, 18]
+
+
+def test_two_tasks_of_one_method_keep_their_checkpoints_apart(folder):
+    first, second = (dataclasses.replace(counting_task([], n), evaluate=lambda _: None) for n in (2, 1))
+    for trainer in (Trainer(folder), Trainer(folder)):
+        assert [trainer.run(task)[0]["params"] for task in (first, second)] == [6, 3]
+    assert trainer.stepping_seconds == 0
+
+
+def test_filler_rows_repeat_real_ones_and_weigh_nothing():
+    batch = buckets.filled({"x": np.array([3, 4]), "weight": np.ones(2)}, 5)
+    assert (batch["x"].tolist(), batch["weight"].tolist()) == ([3, 4, 3, 4, 3], [1, 1, 0, 0, 0])
 
 
 def test_a_shape_is_added_only_where_it_saves_enough_padding():

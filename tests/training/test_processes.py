@@ -15,9 +15,9 @@ pytestmark = pytest.mark.xdist_group("processes")
 
 
 def job(workdir, *arguments, devices=1, **environment):
-    settings = flags(
-        **CITY | TINY | {"dataset": "simulated", "workdir": workdir, "checkpoint_seconds": 0, "batch_size": 21}
-    )
+    settings = CITY | TINY | {"dataset": "simulated", "workdir": workdir, "checkpoint_seconds": 0, "batch_size": 21}
+    overridden = [argument[2:].partition("=")[0] for argument in arguments]
+    settings = flags(**{name: value for name, value in settings.items() if name not in overridden})
     environment |= {
         "PYTHONPATH": str(Path(__file__).parent),
         "JAX_NUM_CPU_DEVICES": str(devices),

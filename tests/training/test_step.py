@@ -5,25 +5,19 @@ import functools
 import re
 import types
 
+import helpers
 import jax
 import numpy as np
 import optax
 import pytest
-from helpers import TINY, dataset_in
 
-from tulse_jax.linking.linker import linker_class
-from tulse_jax.linking.settings import LinkerSettings
 from tulse_jax.training import buckets, compiling, precision
 from tulse_jax.training.loop import initial_state
-from tulse_jax.training.settings import TrainSettings
 from tulse_jax.training.step import Stepper, train_step
 
 
 def task_of(tulse, model="tulse", **settings):
-    settings = TINY | settings
-    return linker_class(model)(
-        dataset_in(tulse.workdir), LinkerSettings.pick(settings), TrainSettings.pick(settings)
-    ).task()
+    return helpers.task_of(tulse.workdir, model, **settings)[0]
 
 
 def stepper_of(task):
@@ -33,7 +27,7 @@ def stepper_of(task):
 def after_one_step(task):
     stepper = stepper_of(task)
     stepper.run(stepper.pack(*next(task.batches(0))))
-    return stepper.take_loss(), stepper.state().params
+    return stepper.take_loss(), stepper.state().variables
 
 
 def test_one_step_changes_every_weight_and_bfloat16_stays_close(tulse):
@@ -42,7 +36,7 @@ def test_one_step_changes_every_weight_and_bfloat16_stays_close(tulse):
         task = task_of(tulse, precision=name)
         loss, params = after_one_step(task)
         changed = jax.tree.map(
-            lambda a, b: b.dtype == np.float32 and (a != b).any(), stepper_of(task).state().params, params
+            lambda a, b: b.dtype == np.float32 and (a != b).any(), stepper_of(task).state().variables, params
         )
         assert all(jax.tree.leaves(changed))
         losses.append(loss)
@@ -156,4 +150,4 @@ def test_a_step_is_float32_in_a_program_that_enables_64_bits(tulse, variant):
         stepped, _ = jax.eval_shape(
             functools.partial(train_step, task, None), state, np.float32(0), task.constants, pieces
         )
-    assert {weight.dtype.name for weight in jax.tree.leaves(stepped.params)} == {"float32"}
+    assert {weight.dtype.name for weight in jax.tree.leaves(stepped.variables)} == {"float32"}

@@ -1,93 +1,291 @@
-"""A trained model as a Python object. It is a view of a work folder, which holds all that it needs."""
+"""A trained model as a Python object: a fitted value, with the users, the grid and the gallery of its work folder."""
 
+import contextlib
 import functools
-import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from tulse_jax.api import jobs
-from tulse_jax.api.run import FORMAT_VERSION, Run
-from tulse_jax.core import storage
+from tulse_jax.api import methods
+from tulse_jax.api.fit import fit_in_folder
+from tulse_jax.api.methods import ModelLike
+from tulse_jax.api.options import Options, PresetLike
+from tulse_jax.api.prepare import Folder
+from tulse_jax.api.run import Run
+from tulse_jax.core import records, storage
+from tulse_jax.core.console import silenced
 from tulse_jax.core.errors import InputError
-from tulse_jax.core.settings import refuse_unknown
-from tulse_jax.core.workdir import MODEL_FILES, PICTURES, claim, is_ours
-from tulse_jax.data import shards, usage
-from tulse_jax.data.load import loaded
-from tulse_jax.data.reader import sources
+from tulse_jax.core.workdir import MODEL_FILES, PICTURES, claim, holding
+from tulse_jax.data.load import Loaded, loaded
 from tulse_jax.data.reader.sources import Source
+from tulse_jax.data.segment import Segmented
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
 from tulse_jax.dummies import detect
-from tulse_jax.dummies.detector import Detector
-from tulse_jax.dummies.settings import DETECTORS, DetectSettings
-from tulse_jax.dummies.train import load_detector
+from tulse_jax.dummies.detector import FittedDetector
+from tulse_jax.dummies.settings import DetectSettings
+from tulse_jax.dummies.thresholds import Thresholds
 from tulse_jax.linking import link
-from tulse_jax.linking.linker import Linker
+from tulse_jax.linking.linker import Fitted, Scorer
+from tulse_jax.linking.neural.network import FittedNetwork
 from tulse_jax.linking.settings import LinkSettings
-from tulse_jax.linking.train import load_linker
 from tulse_jax.training import hosts
+from tulse_jax.training.method import Weights
 from tulse_jax.training.settings import MachineSettings
+from tulse_jax.training.task import Params
+
+
+def _name_to_import(stored: str, named: ModelLike | None, workdir: object) -> str:
+    """One of ours, or the one that the user has named. A folder may come from anybody."""
+    wanted = None if named is None else methods.name_in(methods.as_variant(named))
+    if wanted is None and stored not in methods.BUILT_IN:
+        raise InputError(
+            f"{workdir} was made by {stored!r}, which is not ours. If you trust that code, name it: "
+            "--model=module:Class (--detector_model for protect), or load(folder, model=...)."
+        )
+    # A class may have moved, and in 0.1.0 one of the user's own had a bare name.
+    was_bare = ":" not in stored and stored not in methods.BUILT_IN
+    if wanted and not was_bare and wanted.rpartition(":")[2] != stored.rpartition(":")[2]:
+        raise InputError(f"{workdir} holds {stored}, not {wanted}.")
+    return wanted or stored
 
 
 class Model:
-    def __init__(self, workdir: jobs.Folder) -> None:
+    """What `fit` and `load` return.
+
+    Attributes:
+        name: Of the linker or detector.
+        method: Its settings, as a frozen dataclass.
+        workdir: Where it is stored.
+    """
+
+    def __init__(self, workdir: Folder, model: ModelLike | None = None) -> None:
         self.workdir = storage.locate(workdir)
         self._run = Run(self.workdir)
-        self.name: str = self._run.description()["settings"]["model"]
+        stored = self._run.description()["settings"]
+        self.name = _name_to_import(stored["model"], model, self.workdir)
+        self.method: Any = methods.method_class(self.name).pick(stored)
         self._dataset = Dataset(self._run.data)
         hosts.start(MachineSettings())
 
+    def __repr__(self) -> str:
+        return f"Model({self.method}, workdir={str(self.workdir)!r})"
+
     @property
     def metrics(self) -> dict[str, Any]:
-        return storage.read_versioned(self.workdir / "metrics.json", FORMAT_VERSION)
+        """What `metrics.json` holds."""
+        return self._run.metrics()
+
+    @property
+    def users(self) -> pa.Array:
+        """Their names, in the order of a network's logits."""
+        return self._dataset.users
 
     @functools.cached_property
-    def linker(self) -> Linker:
-        if self.name in DETECTORS:
+    def _arrays(self) -> records.Arrays:
+        self._run.require_data(self._dataset)
+        return self._run.load_arrays(self.method, self._dataset)
+
+    @functools.cached_property
+    def fitted(self) -> Any:
+        """The immutable value that the method's `fit` returned. A network's has its `network` and `variables`."""
+        return records.from_arrays(self.method.fitted, self._arrays, self.method)
+
+    @property
+    def params(self) -> Params:
+        """The weights of its Flax network, for `network.apply({"params": params}, ...)`."""
+        if not isinstance(self.fitted, Weights):
+            raise InputError(f"{self.name} is no network, and has no params. See its `fitted`.")
+        return self.fitted.params
+
+    def _linker(self) -> Fitted:
+        if not isinstance(self.fitted, Fitted):
             raise InputError(f"{self.workdir} holds {self.name}, which detects dummies. Linking needs a linker.")
-        return load_linker(self._run, self._dataset)
+        return self.fitted
 
-    @functools.cached_property
-    def detector(self) -> Detector:
-        if self.name not in DETECTORS:
+    def _network(self) -> FittedNetwork:
+        if not isinstance(self.fitted, FittedNetwork):
+            raise InputError(f"{self.name} is no sequence network, so it has no embeddings or attention. Try tulse.")
+        return self.fitted
+
+    def detector(self) -> FittedDetector:
+        """`fitted`, if it is a detector."""
+        if not isinstance(self.fitted, FittedDetector):
             raise InputError(f"{self.workdir} holds {self.name}, a linker. Train --model=dummy_detector to detect.")
-        return load_detector(self._run, self._dataset)
+        return self.fitted
 
-    def _reading(self, settings: dict[str, Any]) -> ReadSettings:
-        """The zone is the model's, since its hours of the day are; column names belong to each file."""
-        return ReadSettings.pick({"timezone": self._dataset.read_settings.timezone} | settings)
+    @contextlib.contextmanager
+    def _read(self, data: Source, options: Options, needs_user: bool = False) -> Iterator[Loaded]:
+        """Cut and gridded as in training. The zone is the model's, as its hours are; column names are each file's."""
+        reading = options.with_defaults({"timezone": self._dataset.read_settings.timezone}).pick(ReadSettings)
+        with loaded(data, reading, self._dataset.settings, self.workdir, needs_user) as found:
+            if found.points.has_coordinates != self._dataset.has_coordinates:
+                raise InputError("One of the model and the input has coordinates, and the other has place identifiers.")
+            yield found
 
-    def link_in_pieces(self, data: Source, gallery: Source | None = None, **settings: Any) -> Iterator[pa.Table]:
-        """As a generator, it keeps the model alive, and with it a temporary work folder."""
-        refuse_unknown(settings, ReadSettings, LinkSettings)
-        yield from link.link(self.linker, data, gallery, self._reading(settings), LinkSettings.pick(settings))
+    def _scorer(self, gallery: Source | None, options: Options) -> tuple[Scorer, pa.Array]:
+        """And the names of its users."""
+        fitted = self._linker()
+        if gallery is not None:
+            with self._read(gallery, options, needs_user=True) as known:
+                whole = known.whole()
+            return fitted.with_gallery(whole.trajectories.thinned()), whole.users
+        # Never the test set, nor its copies in the spare part: those would find themselves.
+        return fitted.with_gallery(
+            self._dataset.load(["train", "validation"] if fitted.takes_gallery else [])
+        ), self.users
 
-    def link(self, data: Source, gallery: Source | None = None, **settings: Any) -> pa.Table:
-        """The likeliest users of each trajectory. The settings are the flags of `launch.link`."""
-        return pa.concat_tables(self.link_in_pieces(data, gallery, **settings))
+    def link_in_pieces(
+        self, data: Source, gallery: Source | None = None, *, preset: PresetLike = None, **settings: Any
+    ) -> Iterator[pa.Table]:
+        """`link`, as one table after another. While it is open, it keeps a temporary work folder alive."""
+        options = Options.of(settings, preset)
+        options.only(ReadSettings, LinkSettings)
+        wanted = options.pick(LinkSettings)
+        if not self._linker().takes_gallery and gallery is not None:
+            raise InputError("This model's weights belong to its training users. --gallery needs --model=evidence.")
+        with self._read(data, options) as queries:
+            has_pseudonyms = "user" in queries.points.columns
+            if wanted.pool and not has_pseudonyms:
+                raise InputError("--pool needs pseudonyms in a user column (see --user_column).")
+            partitions = [found.thinned() for found in queries.partitions()]
+            emptied = queries.points.emptied(by_trajectory=not wanted.pool)
 
-    def detect_in_pieces(self, data: Source, **settings: Any) -> Iterator[pa.Table]:
-        refuse_unknown(settings, ReadSettings, DetectSettings)
-        detector = self.detector
-        wanted = DetectSettings.pick({"max_gap_seconds": detector.settings.max_gap_seconds} | settings)
-        with loaded(data, self._reading(settings), self._dataset.settings, self.workdir, needs_user=False) as source:
-            yield from detect.detect(detector, source, wanted)
+        scorer, users = self._scorer(gallery, options)
+        unused = ([] if has_pseudonyms else ["pseudonym"]) + (["trajectory", "start"] if wanted.pool else [])
+        answers = link.by_pseudonym if wanted.pool else link.by_trajectory
+        for found in partitions:
+            yield from (table.drop_columns(unused) for table in answers(scorer, found, users, wanted.top_k))
+        # Every trajectory has a row, even one whose points were all bad.
+        unanswered = emptied.rename_columns(["pseudonym", *emptied.column_names[1:]])
+        yield pa.concat_tables([link.SCHEMA.empty_table(), unanswered], promote_options="default").drop_columns(unused)
 
-    def detect(self, data: Source, **settings: Any) -> pa.Table:
-        """A verdict for each trajectory. The settings are the flags of `launch.detect`."""
-        return pa.concat_tables(self.detect_in_pieces(data, **settings))
+    def link(
+        self,
+        data: Source,
+        gallery: Source | None = None,
+        *,
+        top_k: int | None = None,
+        pool: bool | None = None,
+        preset: PresetLike = None,
+        quiet: bool = False,
+        **settings: Any,
+    ) -> pa.Table:
+        """The likeliest users of each trajectory.
 
-    def save(self, folder: os.PathLike | str) -> None:
-        """Copy the model and its data to a new local folder, which is as sensitive as the data."""
+        Args:
+            data: A path or a table, with a trajectory column, a pseudonym in the user column, or both.
+            gallery: Labelled trajectories to link against, in place of the training users.
+            top_k: Users to list for each trajectory (5).
+            pool: Give one answer for all the trajectories of each pseudonym.
+            preset: A flagfile or a dict. Keywords override it.
+            quiet: Print nothing.
+            **settings: Any other flag of `tulse link --help`.
+
+        >>> import tulse_jax
+        >>> city = tulse_jax.simulate(users=5)
+        >>> model = tulse_jax.fit(city[:-20], "naive_bayes", quiet=True)
+        >>> model.link(city[-20:], top_k=1, pool=True, quiet=True)["user"].to_pylist()
+        ['simulated-000004']
+        """
+        with silenced(quiet):
+            return pa.concat_tables(
+                self.link_in_pieces(data, gallery, preset=preset, top_k=top_k, pool=pool, **settings)
+            )
+
+    def _by_partition(
+        self, table_of: Callable[[Segmented], pa.Table], data: Source, settings: dict[str, Any]
+    ) -> pa.Table:
+        options = Options.of(settings)
+        options.only(ReadSettings)
+        with self._read(data, options) as queries:
+            table = pa.concat_tables(table_of(found.thinned()) for found in queries.partitions())
+            return table if "user" in queries.points.columns else table.drop_columns("pseudonym")
+
+    def embed(self, data: Source, *, quiet: bool = False, **settings: Any) -> pa.Table:
+        """A row for each trajectory, with the `embedding` that a sequence network's classifier sees.
+
+        The data and the settings for reading it are those of `link`.
+
+        >>> import tulse_jax
+        >>> city = tulse_jax.simulate(users=5)
+        >>> model = tulse_jax.fit(city, "tulse", units=4, heads=2, epochs=1, quiet=True)
+        >>> model.embed(city[:9], quiet=True)["embedding"].type.list_size
+        24
+        """
+        network = self._network()
+        with silenced(quiet):
+            return self._by_partition(
+                lambda found: link.embeddings(found, network.embed(found.trajectories)), data, settings
+            )
+
+    def attention(self, data: Source, *, quiet: bool = False, **settings: Any) -> pa.Table:
+        """A row for each point that thinning keeps, with each head's `attention`. A trajectory's add up to 1.
+
+        The data and the settings for reading it are those of `link`.
+
+        >>> import tulse_jax
+        >>> city = tulse_jax.simulate(users=5)
+        >>> model = tulse_jax.fit(city, "tulse", units=4, heads=2, epochs=1, quiet=True)
+        >>> model.attention(city[:1], quiet=True)["attention"].to_pylist()
+        [[1.0, 1.0]]
+        """
+        network = self._network()
+        with silenced(quiet):
+            return self._by_partition(
+                lambda found: link.attention(found, network.attention(found.trajectories)), data, settings
+            )
+
+    def detect_in_pieces(self, data: Source, *, preset: PresetLike = None, **settings: Any) -> Iterator[pa.Table]:
+        """`detect`, as one table after another."""
+        options = Options.of(settings, preset)
+        options.only(ReadSettings, DetectSettings)
+        detector = self.detector()
+        wanted = options.with_defaults({"max_gap_seconds": self.method.max_gap_seconds}).pick(DetectSettings)
+        with self._read(data, options) as source:
+            yield from detect.detect(detector, Thresholds(self._arrays["thresholds/quantiles"]), source, wanted)
+
+    def detect(
+        self,
+        data: Source,
+        *,
+        false_alarm_rate: float | None = None,
+        preset: PresetLike = None,
+        quiet: bool = False,
+        **settings: Any,
+    ) -> pa.Table:
+        """Whether each GPS trajectory is a dummy.
+
+        Args:
+            data: A path or a table, with a trajectory column, a pseudonym in the user column, or both.
+            false_alarm_rate: The share of real tracks that may be flagged (0.01).
+            preset: A flagfile or a dict. Keywords override it.
+            quiet: Print nothing.
+            **settings: Any other flag of `tulse detect --help`.
+
+        >>> import tulse_jax
+        >>> tracks = tulse_jax.simulate(users=10, points_per_user=1000, sampling="gps")
+        >>> model = tulse_jax.fit(tracks, "dummy_detector", epochs=1, quiet=True)
+        >>> model.detect(tracks[:100], quiet=True).column_names[-3:]
+        ['sections', 'dummy_probability', 'is_dummy']
+        """
+        with silenced(quiet):
+            return pa.concat_tables(
+                self.detect_in_pieces(data, preset=preset, false_alarm_rate=false_alarm_rate, **settings)
+            )
+
+    def save(self, folder: Folder) -> None:
+        """Copy the model and its data to a new local folder, which is as sensitive as the data. `load` opens it."""
         target = Path(folder).expanduser().absolute()
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{folder} exists already. Save to a new folder.")
+        if workdir := holding(storage.locate(target.resolve())):
+            raise InputError(f"{folder} is among the files of the work folder {workdir}. Save to a new folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with storage.scratch_folder(storage.locate(target.parent)) as scratch:
             copy = storage.locate(scratch / "copy")
@@ -101,27 +299,80 @@ class Model:
             Path(copy).replace(target)
 
 
-def _usual_split(data: Source | None, workdir: jobs.Folder, model: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """`none`, so that every user can be linked, unless the call, the input or the folder speaks of a test set."""
-    if data is None or model in DETECTORS or {"split", "test_per_user"} & set(settings):
-        return {}
-    folder = storage.locate(workdir)
-    if is_ours(folder) and (folder / "data" / shards.MANIFEST).exists():
-        return {"split": "none"} if Dataset(folder / "data").settings.split == "none" else {}
-    return {} if usage.is_split_into_files(sources.columns_of(data, ReadSettings.pick(settings))) else {"split": "none"}
+def fit(
+    data: Source | None,
+    model: ModelLike | None = None,
+    workdir: Folder | None = None,
+    *,
+    preset: PresetLike = None,
+    split: str | None = None,
+    split_seed: int | None = None,
+    seed: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    cell_meters: float | None = None,
+    bounding_box: Sequence[float] | str | None = None,
+    min_trajectories: int | None = None,
+    timezone: str | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train a linker or a detector. In a work folder, the same call resumes.
+
+    Args:
+        data: A path, a glob, or a pandas, Polars or Arrow table of user, time, latitude and longitude. None takes the
+            folder's shards or the preset's data.
+        model: A name such as "tulse" or "dummy_detector", "module:Class", or a class or an instance of your own.
+            Unset: the preset's, or else "evidence".
+        workdir: A new or empty folder, or a work folder. Unset: a private one that lasts as long as the model does.
+        preset: A flagfile, a shipped one such as "gowalla", or a dict. Keywords override it.
+        split: balanced, chronological, temporal or given, for a test set. Unset: none, which keeps every user.
+        split_seed: Seed of the split (0).
+        seed: Seed of the weights, the batches and dropout (0).
+        epochs: Unset: the model's own, as for the next two.
+        batch_size: Examples in a step, over all devices.
+        learning_rate: The optimiser's first rate.
+        cell_meters: Side of a grid cell (200).
+        bounding_box: West, south, east and north, in degrees.
+        min_trajectories: Keep users with at least this many (0).
+        timezone: Of times that have none, and of the hour of day ("UTC").
+        quiet: Print nothing.
+        **settings: Any other flag of `tulse train --help`, or a setting of your own model.
+
+    >>> import tulse_jax
+    >>> model = tulse_jax.fit(tulse_jax.simulate(users=10), "naive_bayes", split="balanced", quiet=True)
+    >>> test = model.metrics["test"]
+    >>> test["trajectories"], test["acc@1"] > 3 * test["chance"]
+    (120, True)
+    """
+    splitting = {"split": split, "split_seed": split_seed, "min_trajectories": min_trajectories}
+    training = {"seed": seed, "epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
+    gridding = {"cell_meters": cell_meters, "bounding_box": bounding_box, "timezone": timezone}
+    own_groups = [] if model is None else [methods.settings_class(methods.as_variant(model))]
+    options = Options.of(settings | splitting | training | gridding, preset, own_groups)
+    variant = methods.as_variant(model or options.values.get("model", "evidence"))
+    temporary = tempfile.TemporaryDirectory(prefix="tulse-") if workdir is None else None
+    folder = temporary.name if temporary else workdir
+    assert folder is not None
+    with silenced(quiet):
+        fit_in_folder(data, folder, variant, options, keeps_every_user=True)
+    result = Model(folder, variant)
+    if temporary:
+        weakref.finalize(result, temporary.cleanup)
+    return result
 
 
-def fit(data: Source, model: str = "evidence", workdir: jobs.Folder | None = None, **settings: Any) -> Model:
-    """Train on a path or a table. Without a work folder, a private one lasts as long as the model does."""
-    if workdir is not None:
-        jobs.train(data, workdir, model, **settings | _usual_split(data, workdir, model, settings))
-        return Model(workdir)
-    folder = tempfile.TemporaryDirectory(prefix="tulse-")
-    fitted = fit(data, model, folder.name, **settings)
-    weakref.finalize(fitted, folder.cleanup)
-    return fitted
+def load(workdir: Folder, model: ModelLike | None = None) -> Model:
+    """Open a work folder, or what `Model.save` wrote.
 
+    Args:
+        workdir: The folder.
+        model: The class or its "module:Class", if it comes from your own package. Nothing else is ever imported.
 
-def load(workdir: jobs.Folder) -> Model:
-    """Open a work folder, or what `Model.save` wrote."""
-    return Model(workdir)
+    >>> import tulse_jax
+    >>> tulse_jax.fit(tulse_jax.simulate(users=5), "naive_bayes", quiet=True).save("linker")
+    >>> tulse_jax.load("linker").name
+    'naive_bayes'
+    """
+    return Model(workdir, model)

@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
-from tulse_jax.core import storage, workdir
+from tulse_jax.core import storage, tables
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.workdir import holding
+from tulse_jax.data import shards
 from tulse_jax.data.reader import sources
+from tulse_jax.data.settings import ReadSettings
 
 TABLE_ENDINGS = (".csv", ".parquet")
 KEY_COLUMN = "original_user"
@@ -58,7 +61,18 @@ def _is_key(path: epath.Path) -> bool:
             return False
 
 
-def check(output: str, *inputs: str | None, endings: tuple[str, ...] = TABLE_ENDINGS) -> None:
+def _was_prepared_from(path: epath.Path, workdir: str) -> bool:
+    folder = storage.locate(workdir)
+    manifests = [data / shards.MANIFEST for data in (folder / "data", folder.parent.parent / "data")]
+    known = [
+        shards.Dataset(manifest.parent).manifest for manifest in manifests if holding(manifest) and manifest.exists()
+    ]
+    return any(manifest["fingerprint"] == sources.fingerprint(path, ReadSettings()) for manifest in known)
+
+
+def check(
+    output: str, *inputs: str | None, workdir: str | None = None, endings: tuple[str, ...] = TABLE_ENDINGS
+) -> None:
     """An output may replace an earlier one, but no input, no file of a work folder, and no release's key."""
     target = _resolved(output)
     if storage.locate(output).suffix not in endings:
@@ -70,8 +84,10 @@ def check(output: str, *inputs: str | None, endings: tuple[str, ...] = TABLE_END
     for source in filter(None, inputs):
         if _is_part_of(target, source):
             raise InputError(f"The output {output} would overwrite or join the input {source}. Choose another.")
-    if folder := workdir.holding(target):
+    if folder := holding(target) or holding(storage.locate(output)):
         raise InputError(f"The output {output} would overwrite or join the files of the work folder {folder}.")
+    if workdir and target.exists() and _was_prepared_from(target, workdir):
+        raise InputError(f"The output {output} is the input that {workdir} was made from. Choose another.")
     if target.exists() and _is_key(target):
         raise InputError(f"{output} is the key of an earlier release, and cannot be made again. Choose another name.")
 
@@ -83,3 +99,18 @@ def check_key(key: str, release: str, source: str) -> None:
     check(key, source)
     if _resolved(key).exists():
         raise InputError(f"{key} exists, and a key never replaces a file. Choose another --key.")
+
+
+def write_release(points: pa.Table, output: str, key: pa.Table, key_output: str | None) -> None:
+    """Neither takes its name until both are whole, and the key first, so that no release is ever without its key."""
+    target = storage.locate(output)
+    with storage.write_whole(target) as file:
+        tables.write_to(file, [points], target.suffix)
+        if key_output:
+            key_target = storage.locate(key_output)
+            with storage.write_whole(key_target) as key_file:
+                tables.write_to(key_file, [key], key_target.suffix)
+                try:  # Another job may have taken the name since it was checked.
+                    storage.create_empty(key_target)
+                except FileExistsError:
+                    raise InputError(f"{key_output} exists, and a key never replaces a file. Choose another.") from None

@@ -26,8 +26,9 @@ def progress_bar() -> progress.Progress:
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    before, console.quiet = console.quiet, True
+def silenced(quiet: bool = True) -> Iterator[None]:
+    before = console.quiet
+    console.quiet = before or quiet
     try:
         yield
     finally:

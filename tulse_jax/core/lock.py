@@ -41,7 +41,8 @@ def _file_lock(workdir: epath.Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _lease(workdir: epath.Path) -> Iterator[None]:
     """Buckets have no locks, so the holder keeps rewriting a file. One that stays still has no holder."""
-    path, done = workdir / LOCK, threading.Event()
+    path = workdir / LOCK
+    done = threading.Event()
 
     def beat() -> None:
         path.write_text(uuid.uuid4().hex)

@@ -1,5 +1,7 @@
 """Arrays of runs laid end to end, worked on without a Python loop."""
 
+import math
+
 import numpy as np
 
 
@@ -50,6 +52,16 @@ def find(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     if len(sorted_keys):
         index[sorted_keys.take(index, mode="clip") != keys] = len(sorted_keys)
     return index
+
+
+def pieces(count: int, most: int) -> list[np.ndarray]:
+    """0, 1, ... in as few pieces of even size as hold `most` each."""
+    return np.array_split(np.arange(count), max(1, math.ceil(count / most)))
+
+
+def stride_for(count: int, most: int) -> int:
+    """Taking every so-manyth of `count` items leaves at most `most`."""
+    return max(1, math.ceil(count / most))
 
 
 def mix(*keys: np.ndarray | int) -> np.ndarray:

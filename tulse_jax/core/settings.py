@@ -1,12 +1,75 @@
 """Frozen dataclasses whose fields carry their own help and bounds, so that each is written once."""
 
 import dataclasses
+import datetime
+import functools
 import math
+import os
 import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from tulse_jax.core import plugins
 from tulse_jax.core.errors import InputError
+
+KINDS = (str, int, float, bool)
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """All that is known of one setting."""
+
+    name: str
+    kind: type
+    default: Any
+    help: str = ""
+    least: float = -math.inf
+    most: float = math.inf
+    choices: tuple[str, ...] = ()
+    free: bool = False
+    """Whether it may differ between two runs in one work folder."""
+
+    def checked(self, value: Any) -> Any:
+        """In the setting's own type."""
+        if value is None and self.default is None:
+            return None
+        value = _plain(value, self.kind)
+        said = f"--{self.name}={value}"
+        is_of_kind = type(value) is self.kind  # A bool is no int here.
+        if not is_of_kind:
+            raise InputError(f"{said} must be of type {self.kind.__name__}.")
+        if self.choices and value not in self.choices:
+            raise InputError(f"{said} must be one of {', '.join(self.choices)}.")
+        if self.kind in (int, float) and not (math.isfinite(value) and value >= self.least):
+            raise InputError(f"{said} must be a finite number of at least {self.least:g}.")
+        if self.kind in (int, float) and value > self.most:
+            raise InputError(f"{said} must be at most {self.most:g}.")
+        return value
+
+    def parsed(self, text: str) -> Any:
+        try:
+            return {"true": True, "false": False}[text.lower()] if self.kind is bool else self.kind(text)
+        except (KeyError, ValueError):
+            raise InputError(f"{self.name}={text} must be of type {self.kind.__name__}.") from None
+
+
+def _plain(value: Any, kind: type) -> Any:
+    """What Python programs pass, as the flag would hold it: NumPy numbers, lists, dicts, paths, dates and classes."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if kind is float and type(value) is int:
+        return float(value)
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)
+    if kind is not str or value is None:
+        return value
+    if isinstance(value, type | Settings):
+        return variant_name(value)
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={_plain(item, str)}" for name, item in value.items())
+    if isinstance(value, list | tuple | range):
+        return ",".join(_plain(item, str) for item in value)
+    return str(value) if isinstance(value, os.PathLike | datetime.date | int | float | str) else value
 
 
 def setting(
@@ -18,64 +81,71 @@ def setting(
     choices: tuple[str, ...] = (),
     free: bool = False,
 ) -> Any:
-    """A field. A `free` one may differ between two runs in one work folder."""
+    """A field with help and bounds. A subclass that only gives it another default keeps those."""
     metadata = {"help": help, "least": least, "most": most, "choices": choices, "free": free}
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def value_type(field: dataclasses.Field) -> Any:
-    """The type of a field, less its `| None`."""
-    return next(iter(typing.get_args(field.type)), field.type)
+@functools.cache
+def _declarations(group: type) -> dict[str, Declaration]:
+    hints = typing.get_type_hints(group)
+    declared = {}
+    for field in dataclasses.fields(group):
+        kind = next(iter(typing.get_args(hints[field.name])), hints[field.name])  # Less its `| None`.
+        is_plain = kind in KINDS and typing.get_origin(hints[field.name]) not in (list, tuple, dict)
+        if not is_plain or field.default is dataclasses.MISSING:
+            raise InputError(f"{group.__name__}.{field.name} must be a str, int, float or bool, and have a default.")
+        ancestors = (getattr(base, "__dataclass_fields__", {}).get(field.name) for base in group.__mro__)
+        rules: Mapping[str, Any] = next(
+            (ancestor.metadata for ancestor in ancestors if ancestor and ancestor.metadata), {}
+        )
+        declared[field.name] = Declaration(field.name, kind, field.default, **rules)
+    return declared
+
+
+def declarations(*groups: type) -> dict[str, Declaration]:
+    return {name: declared for group in groups for name, declared in _declarations(group).items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value, rules, kind = getattr(self, field.name), field.metadata, value_type(field)
-            if value is None and field.default is None:
-                continue
-            said = f"--{field.name}={value}"
-            if not isinstance(value, (int, float) if kind is float else kind):
-                raise InputError(f"{said} must be of type {kind.__name__}.")
-            if rules["choices"] and value not in rules["choices"]:
-                raise InputError(f"{said} must be one of {', '.join(rules['choices'])}.")
-            if kind in (int, float) and not (math.isfinite(value) and value >= rules["least"]):
-                raise InputError(f"{said} must be a finite number of at least {rules['least']:g}.")
-            if kind in (int, float) and value > rules["most"]:
-                raise InputError(f"{said} must be at most {rules['most']:g}.")
+        for name, declared in declarations(type(self)).items():
+            object.__setattr__(self, name, declared.checked(getattr(self, name)))
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
-        """These settings, out of a mapping that may hold others too."""
-        return cls(**{f.name: values[f.name] for f in dataclasses.fields(cls) if f.name in values})
+        """These settings, out of a mapping that may hold others too. None stands for the default."""
+        return cls(**{name: values[name] for name in declarations(cls) if values.get(name) is not None})
 
     def binding(self) -> dict[str, Any]:
         """The values that a work folder is tied to."""
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata["free"]}
+        return {name: getattr(self, name) for name, declared in declarations(type(self)).items() if not declared.free}
+
+    def changed(self) -> dict[str, Any]:
+        """The values that are not the defaults."""
+        declared = declarations(type(self))
+        return {name: value for name, value in dataclasses.asdict(self).items() if value != declared[name].default}
 
 
-def names_in(*groups: type[Settings]) -> set[str]:
-    return {field.name for group in groups for field in dataclasses.fields(group)}
+def variant_name(method: type | Settings) -> str:
+    """Such as `module:Class:heads=2`."""
+    if isinstance(method, type):
+        return plugins.name_of(method)
+    return plugins.name_of(type(method)) + "".join(f":{name}={value}" for name, value in method.changed().items())
 
 
-def refuse_unknown(values: Iterable[str], *groups: type[Settings]) -> None:
-    if unknown := sorted(set(values) - names_in(*groups)):
+def refuse_unknown(names: Iterable[str], *groups: type[Settings]) -> None:
+    if unknown := sorted(set(names) - set(declarations(*groups))):
         raise InputError(f"Unknown setting for this job: {', '.join(unknown)}.")
 
 
-def in_effect(
-    named: Mapping[str, Any], preset: Mapping[str, Any] | None, unused: Mapping[str, str] | None = None
-) -> dict[str, Any]:
-    """The settings of a job. `unused` says why each of some would have no effect on it.
-
-    To name one of those is an error. A preset may hold them, since it serves other jobs too.
-    """
-    unused = unused or {}
-    for name in named:
-        if name in unused:
-            raise InputError(f"--{name} would be ignored: {unused[name]}. Leave it out.")
-    return {name: value for name, value in (preset or {}).items() if name not in unused} | dict(named)
+def refuse_changed(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder: object) -> None:
+    changes = [
+        f"--{name}={stored.get(name)}, not {value}" for name, value in wanted.items() if stored.get(name) != value
+    ]
+    if changes:
+        raise InputError(f"{folder} was made with {'; '.join(changes)}. Choose another --workdir.")
 
 
 def unique_pairs(texts: Iterable[str]) -> dict[str, str]:
@@ -88,21 +158,10 @@ def unique_pairs(texts: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
-def refuse_changed(stored: Mapping[str, Any], wanted: Mapping[str, Any], folder: object) -> None:
-    changes = [f"--{k}={stored.get(k)}, not {v}" for k, v in wanted.items() if stored.get(k) != v]
-    if changes:
-        raise InputError(f"{folder} was made with {'; '.join(changes)}. Choose another --workdir.")
-
-
-def parse_values(pairs: Iterable[str], *groups: type[Settings]) -> dict[str, Any]:
-    """From texts such as `heads=2`."""
+def parse_variant(pairs: Iterable[str], group: type[Settings], method_name: str) -> dict[str, Any]:
+    """The values of a method's settings, from texts such as `heads=2`."""
     texts = unique_pairs(pairs)
-    refuse_unknown(texts, *groups)
-    kinds = {field.name: value_type(field) for group in groups for field in dataclasses.fields(group)}
-    truths = {"true": True, "false": False}
-    try:
-        return {
-            name: truths[text.lower()] if kinds[name] is bool else kinds[name](text) for name, text in texts.items()
-        }
-    except (KeyError, ValueError):
-        raise InputError(f"A value in {texts} is not of its setting's type.") from None
+    declared = declarations(group)
+    for name in texts.keys() - declared.keys():
+        raise InputError(f"{name} would be ignored: {method_name} has no such setting. Leave it out.")
+    return {name: declared[name].parsed(text) for name, text in texts.items()}

@@ -22,6 +22,8 @@ def is_remote(path: os.PathLike | str) -> bool:
 
 def locate(path: os.PathLike | str) -> epath.Path:
     """Absolute, as Orbax needs."""
+    if not os.fspath(path):
+        raise InputError("A path is empty. Write . for the current folder.")
     return epath.Path(path if is_remote(path) else Path(path).expanduser().absolute())
 
 
@@ -55,6 +57,11 @@ def publish(finished: Path, path: epath.Path) -> None:
         os.fsync(file.fileno())
     finished.chmod(0o600)
     finished.replace(path)
+
+
+def create_empty(path: epath.Path) -> None:
+    """Raises FileExistsError. On a local disk, only one of several jobs can succeed."""
+    (path if is_remote(path) else Path(path)).touch(exist_ok=False)
 
 
 def write_json(path: epath.Path, content: Any) -> None:

@@ -1,10 +1,9 @@
 """Result tables as CSV or Parquet, by the file's ending."""
 
-import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Mapping
-from typing import IO, Any
+from collections.abc import Iterable
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,27 +22,21 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.match_substring_regex(column, r"^-\d+$"), column, escaped)
 
 
-def _write(tables: Iterable[pa.Table], file: IO[bytes], is_csv: bool) -> None:
+def write_to(file: IO[bytes], tables: Iterable[pa.Table], ending: str) -> None:
     rest = iter(tables)
     first = next(rest)
+    is_csv = ending == ".csv"
     with (pa.csv.CSVWriter if is_csv else pq.ParquetWriter)(file, first.schema) as writer:
         for table in itertools.chain([first], rest):
             writer.write_table(pa.table(list(map(as_text, table.columns)), schema=first.schema) if is_csv else table)
-
-
-def write_together(files: Mapping[Any, Iterable[pa.Table]]) -> None:
-    """Paths and their tables. No file takes its name until all are whole, and the last takes it first."""
-    with contextlib.ExitStack() as stack:
-        for path, tables in files.items():
-            target = storage.locate(path)
-            file = stack.enter_context(storage.write_whole(target))
-            _write(tables, file, is_csv=target.suffix == ".csv")
-            file.flush()
+    file.flush()
 
 
 def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
     """One file from one or more tables of the same schema."""
-    write_together({path: tables})
+    target = storage.locate(path)
+    with storage.write_whole(target) as file:
+        write_to(file, tables, target.suffix)
 
 
 def read_table(path: os.PathLike | str, types: dict[str, pa.DataType], complete: bool = True) -> pa.Table:

@@ -12,7 +12,7 @@ FIRST_RELEASE = "0.1.0"
 @functools.cache
 def code_version() -> str:
     """The release and a hash of the source, since a checkout changes while its version number stands still."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_text("utf-8").encode())

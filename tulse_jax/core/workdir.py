@@ -12,7 +12,16 @@ FORMAT_VERSION = 1
 MARKER = ".tulse-workdir"
 LOCK = ".tulse-lock"
 
-MODEL_FILES = ("run.json", "model.npz", "metrics.json", "predictions.parquet", "checkpoints", "sections")
+MODEL_FILES = (
+    "run.json",
+    "model.npz",
+    "metrics.json",
+    "predictions.parquet",
+    "checkpoints",
+    "sections",
+    "tensorboard",
+    "profile",
+)
 PICTURES = ("learning_curve.png", "hpl.png", "roc.png", "detection.png", "confusion.png", "w_sweep.png")
 COMPARISON_FILES = ("compare.csv", "compare.md", "compare.tex", "compare_hpl.png")
 AUDIT_FILES = ("audit.json", "audit_settings.json", "report.html", "user_risk.csv")
@@ -40,14 +49,18 @@ def is_ours(folder: epath.Path) -> bool:
     return any(_has_keys(folder / name, keys) for name, keys in _KEYS_OF_OUR_RECORDS.items())
 
 
+def _holds_a_file(path: epath.Path) -> bool:
+    return path.name not in _SYSTEM_FILES and (not path.is_dir() or any(map(_holds_a_file, path.iterdir())))
+
+
 def claim(folder: epath.Path) -> None:
     """Make a new or empty folder ours, and refuse anybody else's."""
     if (folder / MARKER).exists():
         return
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a new or empty folder as --workdir.")
-    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if (others := sorted(names - _SYSTEM_FILES)) and not is_ours(folder):
+    names = {path.name for path in folder.iterdir() if _holds_a_file(path)} if folder.exists() else set()
+    if (others := sorted(names)) and not is_ours(folder):
         raise InputError(
             f"{folder} is not a work folder, and holds other files, such as {others[0]}. "
             "Choose a new or empty folder as --workdir."
@@ -61,6 +74,9 @@ def claim(folder: epath.Path) -> None:
 
 def holding(path: epath.Path) -> epath.Path | None:
     """The work folder that has, or may come to have, a file of its own at this path."""
+    is_shard_folder = _has_keys(path.parent / "manifest.json", _KEYS_OF_OUR_RECORDS["data/manifest.json"])
+    if is_shard_folder:  # It may be a link's target, under any name.
+        return path.parent.parent
     entry = path
     while entry.parent != entry:
         if entry.name.lower() in OUR_NAMES and is_ours(entry.parent):

@@ -26,6 +26,10 @@ def iso(time_us: int) -> str:
     return f"{np.datetime64(int(time_us) // SECOND_US, 's')}Z"
 
 
+def month(time_us: int) -> str:
+    return str(np.datetime64(int(time_us), "us").astype("datetime64[M]"))
+
+
 def rounded_down_us(time_us: np.ndarray, step_us: int, timezone: str) -> np.ndarray:
     """When the zone's clocks last showed a whole number of steps. No two times change places."""
     steps = np.unique(local_us(time_us, timezone) // step_us)

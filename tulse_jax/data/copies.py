@@ -2,6 +2,9 @@
 
 Where times or places are coarse, distinct trips share points all the time. So each shared point is weighed by its
 log chance: that of two trips of one day showing the same time, and that of meeting at a position never seen again.
+
+No one pair proves that a file with coarse times holds its trips twice, but all of them together can. Habit would
+repeat a trip at the next tick of the clock too, and chance would make triplets as well as twins.
 """
 
 import math
@@ -27,10 +30,31 @@ CHANCE_WITH_ANYBODY = 0.01
 """Shared out over all the trajectories that it might coincide with."""
 RECURRING_SHARE_OF_PLACES = 0.5
 """Where more positions than this lie on several trajectories, they are cells or venues, and prove nothing."""
+EXCESS = 3
+"""Twins must be so many times as common as habit or chance would make them,"""
+LUCK = 3
+"""after so many more cases are granted to each."""
 SAMPLED_POSITIONS = 200_000
 
 _POINTS = """CREATE TABLE point_keys (
-    key BIGINT, position INT, second INT, is_new_time BOOLEAN, is_arrival BOOLEAN, id INT, owner INT, points INT)"""
+    key BIGINT, position INT, second INT, is_new_time BOOLEAN, is_arrival BOOLEAN,
+    id INT, user_index INT, points INT)"""
+_SHAPES = "CREATE TABLE shapes (id INT, user_index INT, start_us BIGINT, shape BIGINT)"
+_TWINS = f"""
+WITH ticks AS (SELECT *, dense_rank() OVER (ORDER BY start_us) AS tick FROM shapes),
+neighbours AS (
+    SELECT id, user_index, lag(id) OVER alike AS other_id, tick - lag(tick) OVER alike AS ticks_apart FROM ticks
+    WINDOW alike AS (PARTITION BY user_index, shape ORDER BY tick, id)),
+beyond_habit AS (
+    SELECT count(*) FILTER (ticks_apart = 0) > {EXCESS} * (count(*) FILTER (ticks_apart = 1) + {LUCK}) FROM neighbours),
+beyond_chance AS (
+    -- In any mixture of Poisson counts, twins squared are at most 1.5 times singles times triplets.
+    SELECT count(*) FILTER (size = 2) ** 2
+        > {EXCESS} * 1.5 * (count(*) FILTER (size = 1) + 1) * (count(*) FILTER (size = 3) + {LUCK})
+    FROM (SELECT count(*) AS size FROM shapes GROUP BY user_index, shape, start_us))
+SELECT id, other_id, user_index, user_index AS other_user FROM neighbours
+WHERE ticks_apart = 0 AND (FROM beyond_habit) AND (FROM beyond_chance)
+"""
 _REPEATED = "CREATE TABLE repeated AS SELECT key, count(*) AS sharers FROM point_keys GROUP BY key HAVING sharers > 1"
 _RECURRING_SHARE = """
 SELECT (coalesce(sum(trips) FILTER (trips > 1), 0) + 1) / (coalesce(sum(trips), 0) + 1)
@@ -41,29 +65,30 @@ WITH matched AS (SELECT * FROM point_keys JOIN repeated USING (key)),
 visits AS (
     SELECT position, count(*) AS visits FROM point_keys SEMI JOIN matched USING (position) GROUP BY position),
 neighbours AS (
-    SELECT id, owner, points, is_new_time, is_arrival,
+    SELECT id, user_index, points, is_new_time, is_arrival,
         ln(greatest((at_that_time - sharers) / $points, $tick_share)) AS time_log_chance,
         if(visits > sharers OR $recurring_share > {RECURRING_SHARE_OF_PLACES}, 0, ln($recurring_share))
             AS position_log_chance,
-        lag({{'id': id, 'owner': owner, 'points': points, 'is_arrival': is_arrival}})
+        lag({{'id': id, 'user_index': user_index, 'points': points, 'is_arrival': is_arrival}})
             OVER (PARTITION BY key ORDER BY id) AS other
     FROM matched JOIN visits USING (position) JOIN clock_times USING (second)),
 pairs AS (
-    SELECT id, other.id AS other_id, owner, other.owner AS other_owner, owner = other.owner AS same_user,
+    SELECT id, other.id AS other_id, user_index, other.user_index AS other_user,
+        user_index = other.user_index AS same_user,
         count(*) AS shared, least(points, other.points) AS shorter,
         -- Two people who stay in one cell match at every tick, so only arriving together counts for them.
         count(*) FILTER (is_arrival AND other.is_arrival) AS arrivals,
         sum(if((is_arrival AND other.is_arrival) OR same_user, is_new_time::INT * time_log_chance, 0)
             + if(is_arrival AND other.is_arrival, position_log_chance, 0)) AS log_chance
     FROM neighbours WHERE other.id <> id GROUP BY ALL)
-SELECT id, other_id, owner, other_owner FROM pairs
+SELECT id, other_id, user_index, other_user FROM pairs
 WHERE (shared >= {SURE_POINTS} OR 2 * shared > shorter) AND (same_user OR arrivals >= {LEAST_ARRIVALS_BETWEEN_USERS})
     AND log_chance < if(same_user, {math.log(CHANCE_WITHIN_USER)}, ln({CHANCE_WITH_ANYBODY} / $trajectories))
 """
 
 
 def _position_keys(trajectories: Trajectories) -> np.ndarray:
-    if np.isnan(trajectories.latitude[:1]).any():
+    if not trajectories.has_coordinates:
         return ragged.mix(trajectories.cell)
     return ragged.mix(trajectories.latitude.view(np.int64), trajectories.longitude.view(np.int64))
 
@@ -75,7 +100,7 @@ class CopyFinder:
         self._database = database
         self._points_by_second = np.zeros(DAY_SECONDS, np.int64)
         self._trajectories = 0
-        database.execute(_POINTS)
+        database.execute(f"{_POINTS}; {_SHAPES}")
 
     def add(self, trajectories: Trajectories, first_id: int, first_user: int) -> None:
         row = trajectories.trajectory_index
@@ -88,17 +113,25 @@ class CopyFinder:
             "is_new_time": ragged.changes(row, trajectories.time_us),
             "is_arrival": ragged.changes(row, position),
             "id": row + first_id,
-            "owner": trajectories.user[row] + first_user,
+            "user_index": trajectories.user[row] + first_user,
             "points": trajectories.lengths[row],
         }
         self._database.from_arrow(pa.table(columns)).insert_into("point_keys")
+        elapsed_us = trajectories.time_us - trajectories.start_us[row]
+        shapes = {
+            "id": np.arange(len(trajectories)) + first_id,
+            "user_index": trajectories.user + first_user,
+            "start_us": trajectories.start_us,
+            "shape": np.add.reduceat(ragged.mix(position, elapsed_us), trajectories.offsets[:-1]),
+        }
+        self._database.from_arrow(pa.table(shapes)).insert_into("shapes")
         self._points_by_second += np.bincount(second, minlength=DAY_SECONDS)
         self._trajectories += len(trajectories)
 
     def _pairs(self) -> dict[str, np.ndarray]:
         database = self._database
         if database.execute(_REPEATED).fetchall() == [(0,)]:
-            return dict.fromkeys(("id", "other_id", "owner", "other_owner"), np.zeros(0, np.int32))
+            return dict.fromkeys(("id", "other_id", "user_index", "other_user"), np.zeros(0, np.int32))
         seconds = np.flatnonzero(self._points_by_second)
         database.register("clock_times", pa.table({"second": seconds, "at_that_time": self._points_by_second[seconds]}))
         points = int(self._points_by_second.sum())
@@ -112,14 +145,14 @@ class CopyFinder:
             "tick_share": float(tick_seconds / DAY_SECONDS),
             "recurring_share": recurring_share,
         }
-        return dict(database.execute(_PAIRS, facts).fetchnumpy())
+        return dict(database.execute(f"({_PAIRS}) UNION ({_TWINS})", facts).fetchnumpy())
 
     def groups(self) -> tuple[np.ndarray, np.ndarray, int]:
         """The trajectories with a copy, the group of each, and how many users share a track with another."""
         pairs = self._pairs()
-        self._database.execute("DROP TABLE point_keys; DROP TABLE repeated")
+        self._database.execute("DROP TABLE point_keys; DROP TABLE repeated; DROP TABLE shapes")
         copies, ends = np.unique(np.stack([pairs["id"], pairs["other_id"]]), return_inverse=True)
         graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(copies),) * 2)
-        owners = np.stack([pairs["owner"], pairs["other_owner"]])
-        sharing_users = len(np.unique(owners[:, owners[0] != owners[1]]))
+        users = np.stack([pairs["user_index"], pairs["other_user"]])
+        sharing_users = len(np.unique(users[:, users[0] != users[1]]))
         return copies, sparse.csgraph.connected_components(graph, directed=False)[1], sharing_users

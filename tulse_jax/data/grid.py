@@ -4,6 +4,7 @@ Rows have one height. Each row is cut into as many columns as keep its cells squ
 """
 
 import numpy as np
+from jaxtyping import Bool, Float, Integer
 
 EARTH_RADIUS_METERS = 6_371_008.8
 METERS_PER_DEGREE = EARTH_RADIUS_METERS * np.pi / 180
@@ -17,7 +18,9 @@ def _columns(row: np.ndarray, rows: int) -> np.ndarray:
     return np.maximum(1, np.rint(2 * rows * np.sin((row + 0.5) * (np.pi / rows))))
 
 
-def cell_index(latitude: np.ndarray, longitude: np.ndarray, cell_meters: float) -> np.ndarray:
+def cell_index(
+    latitude: Float[np.ndarray, "*points"], longitude: Float[np.ndarray, "*points"], cell_meters: float
+) -> Integer[np.ndarray, "*points"]:
     """The row in the high 32 bits, and the column in the low ones."""
     rows = _rows(cell_meters)
     row = np.minimum(np.floor((latitude + 90) * (rows / 180)), rows - 1)
@@ -29,11 +32,15 @@ def cell_index(latitude: np.ndarray, longitude: np.ndarray, cell_meters: float) 
 
 def cell_center(cell: np.ndarray, cell_meters: float) -> tuple[np.ndarray, np.ndarray]:
     """Latitude and longitude."""
-    rows, row, column = _rows(cell_meters), cell >> 32, cell & 0xFFFFFFFF
+    rows = _rows(cell_meters)
+    row = cell >> 32
+    column = cell & 0xFFFFFFFF
     return (row + 0.5) * (180 / rows) - 90, (column + 0.5) / _columns(row, rows) * 360 - 180
 
 
-def is_in_box(latitude: np.ndarray, longitude: np.ndarray, box: tuple[float, float, float, float]) -> np.ndarray:
+def is_in_box(
+    latitude: np.ndarray, longitude: np.ndarray, box: tuple[float, float, float, float]
+) -> Bool[np.ndarray, "*points"]:
     west, south, east, north = box
     between = np.logical_or if west > east else np.logical_and
     return (south <= latitude) & (latitude <= north) & between(west <= longitude, longitude <= east)
@@ -51,15 +58,20 @@ def displaced(
     return np.clip(latitude + north_m / METERS_PER_DEGREE, -90, 90), wrap_degrees(longitude + east_degrees)
 
 
-def earth_centered_meters(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    """[3, ...]. Distances between these hold at the poles and across the antimeridian."""
-    north, east = np.radians(latitude), np.radians(longitude)
+def earth_centered_meters(
+    latitude: Float[np.ndarray, "*points"], longitude: Float[np.ndarray, "*points"]
+) -> Float[np.ndarray, " 3 *points"]:
+    """Distances between these hold at the poles and across the antimeridian."""
+    north = np.radians(latitude)
+    east = np.radians(longitude)
     across = np.cos(north)
     return EARTH_RADIUS_METERS * np.stack([across * np.cos(east), across * np.sin(east), np.sin(north)])
 
 
-def local_meters(degrees: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """[..., (east, north)] from [..., (latitude, longitude)]. `at_meters` undoes it."""
+def local_meters(
+    degrees: Float[np.ndarray, "... columns"], origin: Float[np.ndarray, "... columns"]
+) -> Float[np.ndarray, "... 2"]:
+    """East and north, from latitude and longitude. `at_meters` undoes it."""
     east = wrap_degrees(degrees[..., 1] - origin[..., 1]) * np.cos(np.radians(origin[..., 0]))
     return np.stack([east, degrees[..., 0] - origin[..., 0]], -1) * METERS_PER_DEGREE
 

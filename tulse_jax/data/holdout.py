@@ -1,25 +1,22 @@
-"""Which trips the attacker knows, and which it must link."""
+"""The audit's splits, made in memory: which trips the attacker knows, and which it must link."""
 
 import dataclasses
 
 import numpy as np
+from jaxtyping import Bool
 
 from tulse_jax.core import ragged
+from tulse_jax.data import clock
 from tulse_jax.data.load import Whole
-from tulse_jax.data.splits import HELD_OUT_SHARE
+from tulse_jax.data.splits import Part, Split, start_of_last_share_us
 from tulse_jax.data.trajectories import Trajectories
 
 
 @dataclasses.dataclass(frozen=True)
 class Holdout:
-    known: np.ndarray
-    """A mask over the trajectories, as is the next."""
-    tested: np.ndarray
-
-    @classmethod
-    def of(cls, trips: Trajectories, known: np.ndarray, held_out: np.ndarray) -> "Holdout":
-        """A trip whose owner the attacker does not know at all cannot be assessed."""
-        return cls(known, held_out & np.isin(trips.user, trips.user[known]))
+    known: Bool[np.ndarray, " trajectories"]
+    tested: Bool[np.ndarray, " trajectories"]
+    """A trip whose user the attacker does not know at all cannot be assessed, and is in neither."""
 
     def is_usable(self, trips: Trajectories) -> bool:
         """The attacker needs two people to choose between, and somebody's two trips to practise on."""
@@ -27,17 +24,24 @@ class Holdout:
         return bool(self.tested.any() and np.count_nonzero(counts) > 1 and counts.max() > 1)
 
 
-def rotating(data: Whole, folds: int, seed: int) -> list[Holdout]:
+def cross_validation(data: Whole, folds: int, seed: int) -> list[Holdout]:
     """Each person's trips are dealt round the folds, and copies of one track share theirs."""
     trips = data.trajectories
     fold = (ragged.rank_within(trips.user, ragged.mix(seed, trips.start_us)) + trips.user) % folds
-    of_group = np.zeros(data.copy_group.max(initial=0) + 1, np.int64)
-    of_group[data.copy_group] = fold[data.copies]
-    fold[data.copies] = of_group[data.copy_group]
-    return [Holdout.of(trips, fold != number, fold == number) for number in range(folds)]
+    fold_of_group = np.zeros(data.copy_group.max(initial=0) + 1, np.int64)
+    fold_of_group[data.copy_group] = fold[data.copies]
+    fold[data.copies] = fold_of_group[data.copy_group]
+
+    def holding_out(number: int) -> Holdout:
+        known = fold != number
+        return Holdout(known, ~known & np.isin(trips.user, trips.user[known]))
+
+    return [holding_out(number) for number in range(folds)]
 
 
 def past_only(trips: Trajectories) -> tuple[Holdout, int]:
-    """And the time of the cut."""
-    cut_us = int(np.quantile(trips.start_us, 1 - HELD_OUT_SHARE, method="higher"))
-    return Holdout.of(trips, trips.end_us < cut_us, trips.start_us >= cut_us), cut_us
+    """The temporal split with no validation part, and the time of its cut."""
+    cut_us = start_of_last_share_us(*np.unique(trips.start_us // clock.HOUR_US, return_counts=True))
+    split = Split("temporal", validation_from_us=cut_us, test_from_us=cut_us)
+    part = split.by_date(trips.user, trips.start_us, trips.end_us)
+    return Holdout(part == Part.TRAIN, part == Part.TEST), cut_us

@@ -31,6 +31,11 @@ class Whole:
     """The trajectories that repeat another, if that was asked, and next the group of each."""
     copy_group: np.ndarray
 
+    @property
+    def has_users(self) -> bool:
+        """Without a user column, all trajectories have the one user with no name."""
+        return self.users[0].as_py() != ""
+
 
 @dataclasses.dataclass
 class Loaded:
@@ -43,7 +48,7 @@ class Loaded:
         """Whole users at a time. After the last, says what was read."""
         unfiltered = dataclasses.replace(self.settings, min_points=0, min_trajectories=0)
         for partition in self.points.partitions(ties_in_file_order=ties_in_file_order):
-            found = segment(partition, unfiltered, self.points.keeps_duplicates)
+            found = segment(partition, unfiltered, self.points.has_coordinates, self.points.keeps_duplicates)
             self.dropped += found.dropped
             yield found
         summary.report_reading(self.describe())
@@ -55,7 +60,8 @@ class Loaded:
         parts: list[Segmented] = []
         finder = CopyFinder(self.database)
         for found in self.partitions(ties_in_file_order):
-            first_user, first_id = (sum(len(part.users) for part in parts), sum(len(part.names) for part in parts))
+            first_user = sum(len(part.users) for part in parts)
+            first_id = sum(len(part.names) for part in parts)
             if with_copies and "user" in self.points.columns:
                 finder.add(found.trajectories, first_id, first_user)
             elif with_copies:  # Any two trips may then be two people's.

@@ -20,7 +20,14 @@ from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.points import Points, spilling_database
 from tulse_jax.data.segment import segment
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.data.splits import HELD_OUT_SHARE, Part, Split, keep_copies_on_one_side, keep_one_copy, train_on_copies
+from tulse_jax.data.splits import (
+    Part,
+    Split,
+    keep_copies_on_one_side,
+    keep_one_copy,
+    start_of_last_share_us,
+    train_on_copies,
+)
 from tulse_jax.data.trajectories import SCHEMA
 
 UNSERVED = "user with too few trajectories for the split"
@@ -53,10 +60,11 @@ def write_shards(
         with spilling_database(scratch, reading.memory_limit_mb) as database:
             points = Points(database, source, reading, settings.box_degrees())
             method = _split_method(points, settings)
-            finder, filters = CopyFinder(database), settings
+            finder = CopyFinder(database)
+            filters = settings
             if method == "given":  # Whoever made the split has chosen its users.
                 filters = dataclasses.replace(settings, min_points=0, min_trajectories=0)
-            staged = _stage(points.partitions(by_label=method == "given"), filters, finder, scratch)
+            staged = _stage(points, method == "given", filters, finder, scratch)
             database.execute("DROP TABLE raw CASCADE")
             copies, group, sharing_users = finder.groups()
 
@@ -106,20 +114,20 @@ def _split_method(points: Points, settings: DataSettings) -> str:
     return method
 
 
-def _stage(partitions: Iterator[pa.Table], settings: DataSettings, finder: CopyFinder, scratch: Path) -> _Staged:
+def _stage(points: Points, by_label: bool, settings: DataSettings, finder: CopyFinder, scratch: Path) -> _Staged:
     staged = _Staged()
-    for partition in partitions:
-        found = segment(partition, settings)
+    for partition in points.partitions(by_label):
+        found = segment(partition, settings, points.has_coordinates)
         trajectories = found.trajectories
         staged.dropped += found.dropped
         staged.user_sizes.append(np.stack([found.points_per_user, found.trajectories_per_user]))
         if not len(trajectories):
             continue
-        owner = np.cumsum(ragged.changes(trajectories.user)) - 1
-        finder.add(dataclasses.replace(trajectories, user=owner), staged.trajectories, staged.users)
-        table = trajectories.to_table(staged.trajectories + np.arange(len(owner)), found.users, found.names)
+        user_index = np.cumsum(ragged.changes(trajectories.user)) - 1
+        finder.add(dataclasses.replace(trajectories, user=user_index), staged.trajectories, staged.users)
+        table = trajectories.to_table(staged.trajectories + np.arange(len(user_index)), found.users, found.names)
         for name, column in {
-            "owner": owner + staged.users,
+            "user_index": user_index + staged.users,
             "start_us": trajectories.start_us,
             "end_us": trajectories.end_us,
             "label": found.labels,
@@ -128,8 +136,8 @@ def _stage(partitions: Iterator[pa.Table], settings: DataSettings, finder: CopyF
             table = table.append_column(name, [column])
         staged.paths.append(scratch / f"partition-{len(staged.paths)}.arrow")
         feather.write_feather(table, staged.paths[-1], compression="uncompressed")
-        staged.trajectories += len(owner)
-        staged.users += int(owner[-1]) + 1
+        staged.trajectories += len(user_index)
+        staged.users += int(user_index[-1]) + 1
         staged.labels |= set(np.unique(found.labels).tolist())
         hours, starts = np.unique(trajectories.start_us // clock.HOUR_US, return_counts=True)
         staged.starts_by_hour.update(dict(zip(hours.tolist(), starts.tolist(), strict=True)))
@@ -148,18 +156,13 @@ def _split(method: str, staged: _Staged, settings: DataSettings) -> Split:
     if method != "temporal":
         return split
     hours, starts = np.array(sorted(staged.starts_by_hour.items())).T
-
-    def start_of_last_share(before_us: float) -> int:
-        earlier = np.cumsum(starts * (hours * clock.HOUR_US < before_us))
-        last = np.searchsorted(earlier, (1 - HELD_OUT_SHARE) * earlier[-1])
-        return int(min((hours[last] + 1) * clock.HOUR_US, before_us))
-
-    test_from_us = settings.split_time_us() or start_of_last_share(np.inf)
-    return dataclasses.replace(split, test_from_us=test_from_us, validation_from_us=start_of_last_share(test_from_us))
+    test_from_us = settings.split_time_us() or start_of_last_share_us(hours, starts)
+    validation_from_us = start_of_last_share_us(hours, starts, test_from_us)
+    return dataclasses.replace(split, test_from_us=test_from_us, validation_from_us=validation_from_us)
 
 
 def _assign(split: Split, staged: _Staged) -> np.ndarray:
-    columns = ("owner", "start_us", "end_us", "label")
+    columns = ("user_index", "start_us", "end_us", "label")
     return np.concatenate([split.assign(*(t[name].to_numpy() for name in columns)) for t in staged.tables(*columns)])
 
 
@@ -196,7 +199,8 @@ def _too_few_users(staged: _Staged, settings: DataSettings) -> InputError:
     if len(points) < 2:
         return InputError("The input has one user, and linking needs two or more. Is the user column right?")
     two = np.lexsort((points, trajectories))[-2:]
-    most_points, most_trajectories = points[two].min(), trajectories[two].min()
+    most_points = points[two].min()
+    most_trajectories = trajectories[two].min()
     mends = {
         f"--min_points={most_points}": settings.min_points > most_points,
         f"--min_trajectories={most_trajectories}": settings.min_trajectories > most_trajectories,

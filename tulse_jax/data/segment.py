@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tulse_jax.core import ragged
 from tulse_jax.data import grid
-from tulse_jax.data.clock import HOUR_US, SECOND_US
+from tulse_jax.data.clock import HOUR_US, SECOND_US, UTC_TIMESTAMP
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
 
@@ -30,6 +30,17 @@ class Segmented:
     points_per_user: np.ndarray
     """Before any filter, as is the next."""
     trajectories_per_user: np.ndarray
+
+    def identifiers(self, rows: np.ndarray) -> dict[str, pa.Array]:
+        """The columns by which an output names these trajectories."""
+        return {
+            "pseudonym": self.users.take(self.trajectories.user[rows]),
+            "trajectory": self.names.take(rows),
+            "start": pa.array(self.trajectories.start_us[rows], UTC_TIMESTAMP),
+        }
+
+    def thinned(self) -> "Segmented":
+        return dataclasses.replace(self, trajectories=self.trajectories.thinned())
 
 
 def thin(time_us: np.ndarray, stay_starts: np.ndarray, base: float) -> np.ndarray:
@@ -73,15 +84,16 @@ def _is_first_of_its_kind(new_moment: np.ndarray, *position: np.ndarray) -> np.n
     return is_first
 
 
-def segment(points: pa.Table, settings: DataSettings, keeps_duplicates: bool = False) -> Segmented:
+def segment(
+    points: pa.Table, settings: DataSettings, has_coordinates: bool, keeps_duplicates: bool = False
+) -> Segmented:
     """`points` holds every clean point of some users, in the reader's order."""
     user, users = _codes(points["user"])
     given, given_names = _codes(points["trajectory"])
     label, time_us, latitude, longitude, place = (
         points[name].to_numpy() for name in ("label", "time_us", "latitude", "longitude", "place")
     )
-    located = not np.isnan(latitude[0])
-    position = (latitude, longitude) if located else (place,)
+    position = (latitude, longitude) if has_coordinates else (place,)
     points_per_user = np.bincount(user)  # The published filters count before duplicates go.
     new_moment = ragged.changes(user, label, given, time_us, points["is_end"].to_numpy())
     fresh = _is_first_of_its_kind(new_moment, *position) | keeps_duplicates
@@ -89,7 +101,7 @@ def segment(points: pa.Table, settings: DataSettings, keeps_duplicates: bool = F
         column[fresh] for column in (user, label, given, time_us, latitude, longitude, place)
     )
 
-    cell = grid.cell_index(latitude, longitude, settings.cell_meters) if located else place
+    cell = grid.cell_index(latitude, longitude, settings.cell_meters) if has_coordinates else place
     starts = ragged.changes(user, label, given)
     named = given_names[0].as_py() != ""
     if not named:

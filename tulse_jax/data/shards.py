@@ -14,6 +14,7 @@ from etils import epath
 
 from tulse_jax.core import storage
 from tulse_jax.core.errors import InputError
+from tulse_jax.data.reader.columns import has_coordinates
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import SCHEMA, Trajectories
 
@@ -84,6 +85,10 @@ class Dataset:
         """Sorted. A user's place here is their index everywhere."""
         return pa.array(storage.read_versioned(self.folder / USERS, FORMAT_VERSION)["users"], pa.string())
 
+    @property
+    def has_coordinates(self) -> bool:
+        return has_coordinates(self.manifest["columns"])
+
     def shards(self, part: str) -> range:
         return range(self.manifest["parts"][part]["shards"])
 
@@ -115,10 +120,6 @@ class Dataset:
     def trajectories(self, part: str, shard: int, host: Host = ONLY_HOST) -> Trajectories:
         return Trajectories.from_table(self.table(part, shard, host), self.users)
 
-    def stream(self, parts: Sequence[str]) -> Iterator[Trajectories]:
-        """Thinned, a shard at a time."""
-        return (self.trajectories(part, shard).thinned() for part in parts for shard in self.shards(part))
-
     def load(self, parts: Sequence[str]) -> Trajectories:
         """Thinned, all at once."""
-        return Trajectories.join(list(self.stream(parts)))
+        return Trajectories.join([self.trajectories(part, n).thinned() for part in parts for n in self.shards(part)])

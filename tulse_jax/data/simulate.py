@@ -16,13 +16,15 @@ USERS_PER_DISTRICT = 60
 PLACES_PER_DISTRICT = 400
 DISTRICT_METERS = 4000.0
 BLOCK_METERS = 150.0
-HOME_SHARE, WORK_SHARE = 0.1, 0.2
+HOME_SHARE = 0.1
+WORK_SHARE = 0.2
 GPS_SECONDS = 5
 POINTS_PER_TRIP = 70
 BATCH_POINTS = 500_000
 SCHEMA = pa.schema({"user": pa.string(), "time": UTC_TIMESTAMP, "latitude": pa.float64(), "longitude": pa.float64()})
 
-_HOME, _WORK = 0, 1
+_HOME = 0
+_WORK = 1
 
 
 class _City:
@@ -76,13 +78,15 @@ def _trips(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One user's first GPS points on the way between visits, along a grid of streets."""
     corners_m = np.rint(position_m / BLOCK_METERS) * BLOCK_METERS
-    origin_m, route_m = corners_m[:-1], np.diff(corners_m, axis=0)
+    origin_m = corners_m[:-1]
+    route_m = np.diff(corners_m, axis=0)
     distance_m = np.abs(route_m).sum(1)
     step_m = GPS_SECONDS * np.where(distance_m < 1200, 1.4, 8.0) * random.lognormal(0, 0.15, len(route_m))
     lengths = (distance_m / step_m).astype(int) + 8
     lengths[-1] += points  # The receiver stays on at the last stop if the trips fall short.
     lengths = np.clip(points - ragged.offsets_of(lengths)[:-1], 0, lengths)
-    trip, tick = np.repeat(np.arange(len(lengths)), lengths), ragged.positions(lengths)
+    trip = np.repeat(np.arange(len(lengths)), lengths)
+    tick = ragged.positions(lengths)
     phase = random.uniform(0, 2 * np.pi, len(lengths))[trip]
     along_m = step_m[trip] * (tick + 2.5 * (np.sin(tick / 5 + phase) - np.sin(phase)))  # Traffic.
     first_leg = np.eye(2)[random.integers(2, size=len(lengths))][trip]
@@ -98,7 +102,8 @@ def _trips(
 
 def simulate(settings: CitySettings) -> Iterator[pa.Table]:
     """Exactly `users * points_per_user` rows, a batch of users at a time."""
-    city, points = _City(settings), settings.points_per_user
+    city = _City(settings)
+    points = settings.points_per_user
     batch_users = max(1, BATCH_POINTS // points)
     for first in range(0, settings.users, batch_users):
         random = np.random.default_rng([settings.city_seed, 1, first])

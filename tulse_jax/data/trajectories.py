@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from jaxtyping import Bool, Float, Integer
 
 from tulse_jax.core import ragged
 
@@ -28,40 +29,61 @@ SCHEMA = pa.schema(
 class Trajectories:
     """The points of all trajectories lie end to end; `lengths` says how many each has."""
 
-    user: np.ndarray
+    user: Integer[np.ndarray, " trajectories"]
     """Index into a list of users, or -1 for an unknown one."""
-    lengths: np.ndarray
-    time_us: np.ndarray
-    latitude: np.ndarray
+    lengths: Integer[np.ndarray, " trajectories"]
+    time_us: Integer[np.ndarray, " points"]
+    """Microseconds since 1970, in UTC."""
+    latitude: Float[np.ndarray, " points"]
     """NaN, like the longitude, where the input named places."""
-    longitude: np.ndarray
-    cell: np.ndarray
-    kept: np.ndarray
+    longitude: Float[np.ndarray, " points"]
+    cell: Integer[np.ndarray, " points"]
+    """Of the grid, or a hash of the place's identifier."""
+    kept: Bool[np.ndarray, " points"]
     """Whether thinning keeps the point."""
 
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @property
+    def has_coordinates(self) -> bool:
+        return not np.isnan(self.latitude[:1]).any()
+
+    @property
+    def user_count(self) -> int:
+        """One more than the highest index of a user."""
+        return int(self.user.max(initial=-1)) + 1
+
     @functools.cached_property
-    def offsets(self) -> np.ndarray:
+    def offsets(self) -> Integer[np.ndarray, " bounds"]:
+        """Trajectory i has the points from `offsets[i]` up to `offsets[i + 1]`."""
         return ragged.offsets_of(self.lengths)
 
     @functools.cached_property
-    def trajectory_index(self) -> np.ndarray:
+    def trajectory_index(self) -> Integer[np.ndarray, " points"]:
         """For each point, the index of its trajectory."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def user_index(self) -> Integer[np.ndarray, " points"]:
+        """For each point, its trajectory's `user`."""
+        return np.repeat(self.user, self.lengths)
+
     @functools.cached_property
-    def degrees(self) -> np.ndarray:
-        """[points, (latitude, longitude)]"""
+    def degrees(self) -> Float[np.ndarray, "points 2"]:
+        """Latitude and longitude."""
         return np.stack([self.latitude, self.longitude], -1)
 
     @property
-    def start_us(self) -> np.ndarray:
+    def start_degrees(self) -> Float[np.ndarray, "trajectories 2"]:
+        return self.degrees[self.offsets[:-1]]
+
+    @property
+    def start_us(self) -> Integer[np.ndarray, " trajectories"]:
         return self.time_us[self.offsets[:-1]]
 
     @property
-    def end_us(self) -> np.ndarray:
+    def end_us(self) -> Integer[np.ndarray, " trajectories"]:
         return self.time_us[self.offsets[1:] - 1]
 
     def take(self, rows: np.ndarray) -> Self:

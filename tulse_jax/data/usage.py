@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tulse_jax.data.reader.columns import names_trajectories
+from tulse_jax.data.reader.columns import has_coordinates, names_trajectories
 from tulse_jax.data.reader.sources import FILE_NAME
 from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings
 
@@ -18,7 +18,7 @@ def split_method(settings: DataSettings, columns: Mapping[str, str]) -> str:
 
 
 def _unused_on_columns(columns: Mapping[str, str]) -> dict[str, str]:
-    if "place" in columns:
+    if not has_coordinates(columns):
         return {"cell_meters": "the input has place identifiers, which stand for cells"}
     return {"place_column": "the input has coordinates, which come first unless --latitude_column= --longitude_column="}
 

@@ -1,115 +1,164 @@
 """Our detector. It sees speed and acceleration, the crowd's traffic, and five sections at a time."""
 
+import dataclasses
+import functools
+from typing import ClassVar
+
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Complex, Float, Integer
 from scipy import special
 
 from tulse_jax.core.errors import InputError
-from tulse_jax.dummies import generators, sections, traffic
-from tulse_jax.dummies.detector import Detector, Verdicts, moving_first
+from tulse_jax.dummies import generators, sections
+from tulse_jax.dummies.detector import Verdicts, Windows
+from tulse_jax.dummies.generators import Crowd, Generate
+from tulse_jax.dummies.network import FittedNetwork, NetworkDetector
+from tulse_jax.dummies.sections import TRACK_SECTIONS
+from tulse_jax.dummies.settings import CrowdSettings, listed
 from tulse_jax.dummies.tracks import Tracks
-from tulse_jax.layers.classifier import dense
-from tulse_jax.training.task import Batch, Params
+from tulse_jax.dummies.traffic import Traffic, TrafficByFold
+from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.dense import dense
+from tulse_jax.training.method import Context
+from tulse_jax.training.task import Batch
 
-# Each generator's share of the training dummies. Replayed tracks are real, so there is nothing to learn of them.
-MIX = {"mn": 0.12, "mln": 0.06, "adtga": 0.32, "rotation": 0.24, "random": 0.06, "segments": 0.2}
+SHARES = {"mn": 0.12, "mln": 0.06, "adtga": 0.32, "rotation": 0.24, "random": 0.06, "segments": 0.2}
+"""Of the training dummies. Replayed tracks are real, so there is nothing to learn of them."""
+FURTHER_GENERATOR_SHARE = 0.2
+VERDICT_WEIGHTS = {"rotation": 0.2, "segments": 0.1}
+"""Chosen on validation users. One section hardly shows these two, which would only use up the false alarms."""
 UNMAPPED_SHARE = 0.2
-# Chosen on validation users. One section hardly shows these two, which would only use up the false alarms.
-VERDICT_WEIGHTS = np.array([{"rotation": 0.2, "segments": 0.1}.get(name, 1.0) for name in MIX])
+LAST_RATE_SHARE = 0.02
+SCORED_WINDOWS = 512
+LEAST_METERS = 0.1
+LEAST_RELATIVE_CHANGE = 0.01
+TYPICAL_LOG_COUNT = 3
+TYPICAL_BLUR = 0.5
+SPREAD_FEATURES = 32
 
 
-def kinematics(segments: np.ndarray) -> np.ndarray:
-    """[..., segments, features], unchanged by moving or turning a section."""
-    heading, length = sections.headings(segments), np.abs(segments)
-    change = np.diff(segments, prepend=segments[..., :1])
-    jerk = np.diff(change, prepend=change[..., :1])
-    along = change * heading.conj()
-    scale = length.mean(-1, keepdims=True) + 0.1
+def kinematics(segments: Complex[np.ndarray, "*sections segments"]) -> Float[np.ndarray, "*sections segments 9"]:
+    """Unchanged by moving or turning a section."""
+    heading = sections.headings(segments)
+    speed = np.abs(segments)
+    mean_speed = speed.mean(-1, keepdims=True) + LEAST_METERS
+    acceleration = np.diff(segments, prepend=segments[..., :1])
+    jerk = np.diff(acceleration, prepend=acceleration[..., :1])
+    along_heading = acceleration * heading.conj()
     turn = sections.feature_trajectory(segments)[..., 0]
-    columns = [np.log(length + 0.1), length / scale, np.arcsinh(along.real), np.arcsinh(along.imag), turn, np.abs(turn)]
-    columns += [np.log(np.abs(each) / scale + 0.01) / 2 for each in (change, jerk)]
-    return np.stack([*columns, np.arcsinh((jerk * heading.conj()).real)], -1).astype(np.float32)
+    columns = [
+        np.log(speed + LEAST_METERS),
+        speed / mean_speed,
+        np.arcsinh(along_heading.real),
+        np.arcsinh(along_heading.imag),
+        turn,
+        np.abs(turn),
+        np.log(np.abs(acceleration) / mean_speed + LEAST_RELATIVE_CHANGE) / 2,
+        np.log(np.abs(jerk) / mean_speed + LEAST_RELATIVE_CHANGE) / 2,
+        np.arcsinh((jerk * heading.conj()).real),
+    ]
+    return np.stack(columns, -1).astype(np.float32)
 
 
 class WindowNetwork(nn.Module):
-    """Logits [windows, sections, (alone, with those before), classes]. Class 0 is real, and each generator has one."""
+    """Logits for each section alone, and with those before it. Class 0 is real, and each generator has one."""
+
+    classes: int
 
     @nn.compact
-    def __call__(self, batch: Batch) -> jax.Array:
-        counts = batch["traffic"] / 3
-        # How much of the traffic goes this way, beside how much there is.
-        steps = jnp.concatenate(
-            [batch["kinematics"], 2 * batch["blur"], counts, counts[..., 1::2] - counts[..., ::2]], -1
-        )
-        steps = nn.relu(dense(steps, 48, "segment"))
-        hidden = nn.relu(dense(steps.reshape(*steps.shape[:2], -1), 192, "section"))
+    def __call__(
+        self,
+        kinematics: Float[Array, "windows sections segments 9"],
+        blur: Float[Array, "windows sections segments 2"],
+        traffic: Float[Array, "windows sections segments scales"],
+        train: bool = False,
+    ) -> Float[Array, "windows sections 2 {self.classes}"]:
+        log_counts = traffic / TYPICAL_LOG_COUNT
+        share_going_this_way = log_counts[..., 1::2] - log_counts[..., ::2]
+        segments = jnp.concatenate([kinematics, blur / TYPICAL_BLUR, log_counts, share_going_this_way], -1)
+        segments = nn.relu(dense(segments, 48, "segment"))
+        hidden = nn.relu(dense(segments.reshape(*segments.shape[:2], -1), 192, "section"))
         hidden = nn.relu(dense(hidden, 96, "section_out"))
-        alone = dense(hidden, 1 + len(MIX), "alone")
+        alone = dense(hidden, self.classes, "alone")
 
         count = jnp.arange(1, hidden.shape[1] + 1, dtype=hidden.dtype)[:, None]
-        running_mean = jnp.tril(jnp.ones((len(count),) * 2, hidden.dtype)) / count
-        mean, mean_logits = running_mean @ hidden, running_mean @ alone
-        spread = running_mean @ jnp.square(hidden[..., :32]) - jnp.square(mean[..., :32])
-        pooled = jnp.concatenate([mean, spread, jnp.broadcast_to(count / 3, mean[..., :1].shape)], -1)
-        together = dense(nn.relu(dense(pooled, 96, "window")), 1 + len(MIX), "together") + mean_logits * jnp.sqrt(count)
+        running_mean = jnp.tri(len(count), dtype=hidden.dtype) / count
+        mean = running_mean @ hidden
+        variance = running_mean @ jnp.square(hidden[..., :SPREAD_FEATURES]) - jnp.square(mean[..., :SPREAD_FEATURES])
+        relative_count = jnp.broadcast_to(count / count.mean(), mean[..., :1].shape)
+        pooled = nn.relu(dense(jnp.concatenate([mean, variance, relative_count], -1), 96, "window"))
+        together = dense(pooled, self.classes, "together") + running_mean @ alone * jnp.sqrt(count)
         return jnp.stack([alone, together], 2)
 
 
-class CrowdDetector(Detector):
-    section_false_alarms = 0.06
-    epochs, batch_size, learning_rate = 12, 128, 3e-3
+def _features(windows: Windows, traffic: np.ndarray) -> Batch:
+    blur = windows.points[..., 2]
+    return {
+        "kinematics": kinematics(windows.segments),
+        "blur": np.stack([blur[..., :-1], blur[..., 1:]], -1).astype(np.float32),
+        "traffic": traffic,
+    }
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FittedCrowd(FittedNetwork):
+    detector: "CrowdDetector"
+    traffic: Traffic
+
+    def verdicts(self, windows: Windows) -> Verdicts:
+        logits = self.logits(_features(windows, self.traffic.evidence(windows)), SCORED_WINDOWS)
+        weights = [VERDICT_WEIGHTS.get(name, 1.0) for name in self.detector.generator_names()]
+        log_odds = special.logsumexp(logits[..., 1:], -1, weights) - logits[..., 0]
+        return Verdicts(section=log_odds[..., 0], leading=log_odds[..., 1])
+
+    def trajectory_scores(
+        self, found: Verdicts, trajectory_index: Integer[np.ndarray, " windows"]
+    ) -> Float[np.ndarray, " trajectories"]:
+        """The mean of the windows' scores, weighted by the sections in each."""
+        counts = np.isfinite(found.section).sum(1)
+        whole = found.leading[np.arange(len(counts)), counts - 1]
+        return np.bincount(trajectory_index, whole * counts) / np.bincount(trajectory_index, counts)
+
+
+@dataclasses.dataclass(frozen=True)
+class CrowdDetector(CrowdSettings, NetworkDetector):
+    fitted: ClassVar[type[FittedCrowd]] = FittedCrowd
+    section_false_alarms: ClassVar[float] = 0.06
+
+    def generator_names(self) -> list[str]:
+        """Of its classes of dummy."""
+        return [*SHARES, *listed(self.train_on)]
 
     def build(self) -> nn.Module:
-        return WindowNetwork()
+        return WindowNetwork(1 + len(self.generator_names()))
 
-    def prepare(self, train: Tracks) -> None:
-        arrays, self._by_fold = traffic.count_traffic(train)
-        self.arrays |= arrays
+    def optimizer(self, steps_per_epoch: int) -> optax.GradientTransformation:
+        """The schedule does not follow `epochs`, so that a longer run passes through a shorter one."""
+        steps = CrowdSettings.epochs * steps_per_epoch
+        return optax.adam(optax.cosine_decay_schedule(self.learning_rate, steps, alpha=LAST_RATE_SHARE))
 
-    def schedule(self, rate: float, steps_per_epoch: int) -> optax.Schedule:
-        return optax.cosine_decay_schedule(rate, self.epochs * steps_per_epoch, alpha=0.02)
-
-    def inputs(self, degrees: np.ndarray, segments: np.ndarray, user: np.ndarray | None = None) -> Batch:
-        without = None if user is None else (self._by_fold, user)
-        return {
-            "kinematics": kinematics(segments),
-            "blur": np.stack([degrees[..., :-1, 2], degrees[..., 1:, 2]], -1).astype(np.float32),
-            "traffic": traffic.traffic_evidence(self.arrays, degrees, segments, without),
-        }
-
-    def verdicts(self, outputs: np.ndarray, moving: np.ndarray) -> Verdicts:
-        scores = special.logsumexp(outputs[..., 1:], -1, VERDICT_WEIGHTS) - outputs[..., 0]
-        return Verdicts(scores[..., 0], scores[..., 1])
-
-    def training_dummies(
-        self, real: Tracks, crowd: generators.Crowd, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        shares = np.array([share * (name not in self.settings.leave_out.split(",")) for name, share in MIX.items()])
-        if not shares.any():
+    def mixture(self) -> list[tuple[Generate, float]]:
+        left_out = listed(self.leave_out)
+        names = self.generator_names()
+        if set(names) <= set(left_out):
             raise InputError("--leave_out leaves no generator to train on.")
-        kind, dummy = random.choice(len(MIX), len(real), p=shares / shares.sum()), np.empty_like(real.degrees)
-        for number, name in enumerate(MIX):
-            some = real.take(kind == number)
-            dummy[kind == number] = generators.generate(
-                generators.BY_NAME[name], some.degrees, some.user, 1, crowd, random
-            )[:, 0]
-        return dummy, kind
+        shares = [0.0 if name in left_out else SHARES.get(name, FURTHER_GENERATOR_SHARE) for name in names]
+        return list(zip(map(generators.named, names), shares, strict=True))
 
-    def examples(self, real: Tracks, crowd: generators.Crowd, random: np.random.Generator) -> Batch:
+    def examples(self, traffic: TrafficByFold, real: Tracks, crowd: Crowd, random: np.random.Generator) -> Batch:
         dummy, kind = self.training_dummies(real, crowd, random)
-        degrees, segments, moving = moving_first(real.half_rewritten([real.degrees, dummy], random))
-        batch = self.inputs(degrees, segments, np.tile(real.user, 2))
+        windows = Windows.of(real.half_rewritten([real.degrees, dummy], random))
+        evidence = traffic.evidence_without(windows, np.tile(real.user, 2))
         # Real and dummy alike sometimes come without the map, so that its absence says nothing.
-        batch["traffic"][np.tile(random.random(len(real)) < UNMAPPED_SHARE, 2)] = 0
-        return batch | {
-            "label": np.concatenate([0 * kind, kind + 1]).astype(np.int32),
-            "weight": moving.astype(np.float32) / 5,
-        }
+        evidence[np.tile(random.random(len(real)) < UNMAPPED_SHARE, 2)] = 0
+        label = np.concatenate([np.zeros_like(kind), kind + 1]).astype(np.int32)
+        weight = windows.moving.astype(np.float32) / TRACK_SECTIONS
+        return _features(windows, evidence) | {"label": label, "weight": weight}
 
-    def loss(self, params: Params, _: None, batch: Batch) -> jax.Array:
-        logits = self.network.apply(params, batch)
-        labels = jnp.broadcast_to(batch["label"][:, None, None], logits.shape[:3])
-        return (optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(2) * batch["weight"]).sum()
+    def fit(self, train: Tracks, validation: Tracks, context: Context) -> FittedCrowd:
+        traffic = TrafficByFold.count(train)
+        examples = functools.partial(self.examples, traffic)
+        return self.trained(self.fitted(self, traffic.total), examples, train, validation, context)

@@ -11,10 +11,11 @@ from tulse_jax.core import ragged
 from tulse_jax.core.console import say
 from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.dummies import evaluation, sections
-from tulse_jax.dummies.detector import Detector
+from tulse_jax.dummies import sections
+from tulse_jax.dummies.detector import FittedDetector
 from tulse_jax.dummies.sections import TRACK_SECTIONS
 from tulse_jax.dummies.settings import DetectSettings
+from tulse_jax.dummies.thresholds import Thresholds
 
 if TYPE_CHECKING:
     from tulse_jax.data.load import Loaded
@@ -32,46 +33,53 @@ SCHEMA = pa.schema(
 
 
 def score_trajectories(
-    detector: Detector, trajectories: Trajectories, max_gap_seconds: float
+    detector: FittedDetector, trajectories: Trajectories, max_gap_seconds: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The number of sections that could be scored in each, and its score, or NaN where there are none."""
     runs = sections.resample(trajectories, max_gap_seconds)
     run, points = sections.cut_sections(runs.lengths)
     moving = sections.moves(sections.segments_of(runs.degrees[points]))
-    points, owner = points[moving], runs.trajectory[run[moving]]
-    counts, scores = np.bincount(owner, minlength=len(trajectories)), np.full(len(trajectories), np.nan)
-    if len(owner):
+    points = points[moving]
+    trajectory_index = runs.trajectory[run[moving]]
+    counts = np.bincount(trajectory_index, minlength=len(trajectories))
+    scores = np.full(len(trajectories), np.nan)
+    if len(trajectory_index):
         place = ragged.positions(counts) % TRACK_SECTIONS
         window = np.cumsum(place == 0) - 1
         windows = np.zeros((window[-1] + 1, TRACK_SECTIONS, sections.SECTION_POINTS, 3))  # Zeros do not move.
         windows[window, place] = sections.with_blur(runs.degrees[points], runs.brackets[points])
-        of_window = np.cumsum(ragged.changes(owner[place == 0])) - 1
+        of_window = np.cumsum(ragged.changes(trajectory_index[place == 0])) - 1
         scores[counts > 0] = detector.trajectory_scores(detector.score(windows), of_window)
     return counts, scores
 
 
-def suspicion_of(detector: Detector) -> Callable[[Trajectories], np.ndarray]:
-    return lambda trajectories: score_trajectories(detector, trajectories, detector.settings.max_gap_seconds)[1]
+def dummy_scorer(detector: FittedDetector, max_gap_seconds: float) -> Callable[[Trajectories], np.ndarray]:
+    return lambda trajectories: score_trajectories(detector, trajectories, max_gap_seconds)[1]
 
 
-def is_dummy(detector: Detector, counts: np.ndarray, scores: np.ndarray, false_alarm_rate: float) -> np.ndarray:
+def is_dummy(thresholds: Thresholds, counts: np.ndarray, scores: np.ndarray, false_alarm_rate: float) -> np.ndarray:
     """Past five sections, the threshold for five is used, and flags fewer real tracks than asked."""
-    limits = evaluation.thresholds(detector.arrays["quantiles"], false_alarm_rate)
-    return scores > limits[np.minimum(counts, TRACK_SECTIONS)]
+    return scores > thresholds.at(false_alarm_rate)[np.minimum(counts, TRACK_SECTIONS)]
 
 
-def detect(detector: Detector, source: "Loaded", settings: DetectSettings) -> Iterator[pa.Table]:
+def detect(
+    detector: FittedDetector, thresholds: Thresholds, source: "Loaded", settings: DetectSettings
+) -> Iterator[pa.Table]:
     unused = [] if "user" in source.points.columns else ["pseudonym"]
     emptied = source.points.emptied().rename_columns(["pseudonym", "trajectory"])
-    total, scored, flagged = len(emptied), 0, 0
+    total = len(emptied)
+    scored = 0
+    flagged = 0
     for found in source.partitions():
         trajectories = found.trajectories
         counts, scores = score_trajectories(detector, trajectories, settings.max_gap_seconds)
-        verdict = is_dummy(detector, counts, scores, settings.false_alarm_rate)
+        verdict = is_dummy(thresholds, counts, scores, settings.false_alarm_rate)
         answers = (pa.array(column, mask=counts == 0) for column in (special.expit(scores), verdict))
-        names = found.users.take(trajectories.user), found.names, trajectories.start_us
+        names = found.identifiers(np.arange(len(trajectories))).values()
         yield pa.table([*names, counts, *answers], schema=SCHEMA).drop_columns(unused)
-        total, scored, flagged = total + len(counts), scored + (counts > 0).sum(), flagged + verdict.sum()
+        total += len(counts)
+        scored += int((counts > 0).sum())
+        flagged += int(verdict.sum())
     emptied = emptied.append_column("sections", [np.zeros(len(emptied), np.int64)])
     yield pa.concat_tables([SCHEMA.empty_table(), emptied], promote_options="default").drop_columns(unused)
     say(

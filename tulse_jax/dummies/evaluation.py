@@ -3,60 +3,32 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from tulse_jax.core.errors import InputError
 from tulse_jax.core.rates import auroc
 from tulse_jax.dummies import disclosure, generators
-from tulse_jax.dummies.detector import Verdicts
+from tulse_jax.dummies.detector import Detector, FittedDetector, Verdicts
+from tulse_jax.dummies.generators import Crowd
 from tulse_jax.dummies.sections import TRACK_SECTIONS
+from tulse_jax.dummies.settings import GENERATORS, listed
+from tulse_jax.dummies.thresholds import Thresholds, scored
 from tulse_jax.dummies.tracks import Tracks
 
 TRACK_FALSE_ALARMS = 0.01
-QUANTILES = 10_000
-CONFIDENCE, RESAMPLINGS, GROUPS = 0.95, 400, 1000
-PRIVACY_DUMMIES, PRIVACY_TRACKS = 4, 2000
+PRIVACY_DUMMIES = 4
+PRIVACY_TRACKS = 2000
 ROC_RATES = np.union1d(np.geomspace(1e-3, 1, 40).round(4), [0.01, 0.06, 0.125])
 
 
-def benchmark_dummies(name: str, real: Tracks, crowd: generators.Crowd, k: int = 1) -> np.ndarray:
-    """[tracks, k, points, 2], the same for every detector and seed."""
+def benchmark_dummies(name: str, real: Tracks, crowd: Crowd, k: int = 1) -> Float[np.ndarray, "tracks {k} points 2"]:
+    """The same for every detector and seed."""
     random = np.random.default_rng(list(name.encode()))
-    return generators.generate(generators.BY_NAME[name], real.degrees, real.user, k, crowd, random)
+    return generators.generate(generators.named(name), real.degrees, real.user, k, crowd, random)
 
 
-def as_received(name: str, real: Tracks, crowd: generators.Crowd) -> np.ndarray:
+def as_received(name: str, real: Tracks, crowd: Crowd) -> np.ndarray:
     """Windows of dummies, after the writing and resampling that a real track has been through."""
     return real.windows(real.rewritten(benchmark_dummies(name, real, crowd)[:, 0]))
-
-
-def scored(scores: np.ndarray) -> np.ndarray:
-    return scores[np.isfinite(scores)]
-
-
-def _limits(scores: np.ndarray, user: np.ndarray) -> np.ndarray:
-    """Thresholds for false-alarm rates from 1 down to 0, each met by CONFIDENCE of the resamplings of users.
-
-    Receivers differ so much that the plain quantile of some users is often exceeded by others.
-    """
-    user = np.unique(np.broadcast_to(user[:, None], scores.shape)[np.isfinite(scores)], return_inverse=True)[1] % GROUPS
-    shares, users = np.linspace(0, 1, QUANTILES + 1), user.max() + 1
-    levels = np.quantile(scored(scores), shares, method="higher")
-    counts = np.bincount(user * len(levels) + np.searchsorted(levels, scored(scores)), minlength=users * len(levels))
-    draws = np.random.default_rng(0).multinomial(users, np.full(users, 1 / users), RESAMPLINGS)
-    passed = draws @ counts.reshape(users, -1).cumsum(1, float)
-    return levels[np.searchsorted(np.quantile(passed / passed[:, -1:], 1 - CONFIDENCE, axis=0), shares)]
-
-
-def real_quantiles(real: Verdicts, user: np.ndarray) -> np.ndarray:
-    """[6, QUANTILES + 1]: from real validation scores, for single sections and for the first 1 to 5 together."""
-    if not np.isfinite(real.leading[:, -1]).any():
-        raise InputError("No validation track moves throughout, so no threshold can be set. Give more GPS data.")
-    return np.stack([_limits(scores, user) for scores in (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))])
-
-
-def thresholds(quantiles: np.ndarray, false_alarm_rate: float) -> np.ndarray:
-    """A score above these is flagged."""
-    return quantiles[:, int(np.ceil(round((1 - false_alarm_rate) * QUANTILES, 6)))]
 
 
 def flagged_share(scores: np.ndarray, threshold: float) -> float | None:
@@ -66,8 +38,10 @@ def flagged_share(scores: np.ndarray, threshold: float) -> float | None:
 def confusion(real: np.ndarray, dummy: np.ndarray, threshold: float) -> dict[str, float]:
     """As in the paper, a positive is a real section."""
     true_positive, false_positive = (int((scored(each) <= threshold).sum()) for each in (real, dummy))
-    false_negative, true_negative = len(scored(real)) - true_positive, len(scored(dummy)) - false_positive
-    precision, recall = (true_positive / max(1, true_positive + false_positive), true_positive / len(scored(real)))
+    false_negative = len(scored(real)) - true_positive
+    true_negative = len(scored(dummy)) - false_positive
+    precision = true_positive / max(1, true_positive + false_positive)
+    recall = true_positive / len(scored(real))
     return {
         "true_positive": true_positive,
         "false_positive": false_positive,
@@ -103,8 +77,34 @@ def separation(real: Verdicts, dummy: Verdicts) -> dict[str, Any]:
     return result
 
 
-def privacy(name: str, real: Tracks, crowd: generators.Crowd) -> dict[str, float]:
-    some = real.take(slice(None, None, -(-len(real) // PRIVACY_TRACKS)))
-    return disclosure.measures(
-        np.concatenate([some.degrees[:, None], benchmark_dummies(name, some, crowd, PRIVACY_DUMMIES)], 1)
-    )
+def privacy(name: str, real: Tracks, crowd: Crowd) -> dict[str, float]:
+    some = real.sample(PRIVACY_TRACKS)
+    dummies = benchmark_dummies(name, some, crowd, PRIVACY_DUMMIES)
+    return disclosure.measures(np.concatenate([some.degrees[:, None], dummies], 1))
+
+
+def measure(
+    detector: Detector, fitted: FittedDetector, thresholds: Thresholds, real: Tracks, crowd: Crowd
+) -> dict[str, Any]:
+    """One part of `metrics.json`."""
+    for_section = thresholds.at(detector.section_false_alarms)[0]
+    for_tracks = thresholds.at(TRACK_FALSE_ALARMS)[1:]
+    of_real = fitted.score(real.windows())
+    of_rewritten = fitted.score(real.windows(real.rewritten(real.degrees)))
+    by_generator = {}
+    for name in (*GENERATORS, *listed(detector.test_on)):
+        if name != "replay" or len(np.unique(crowd.user)) > 1:
+            found = fitted.score(as_received(name, real, crowd))
+            by_generator[name] = {
+                **flagged(found, for_section, for_tracks),
+                **separation(of_real, found),
+                "confusion": confusion(of_real.section, found.section, for_section),
+                "privacy": privacy(name, real, crowd),
+            }
+    return {
+        "tracks": len(real),
+        "users": len(np.unique(real.user)),
+        "false_alarms": flagged(of_real, for_section, for_tracks),
+        "control": flagged(of_rewritten, for_section, for_tracks),
+        "generators": by_generator,
+    }

@@ -1,14 +1,17 @@
 """The dummy generators. Inside, a track is a row of complex numbers: east + i north, in metres from its start."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Complex, Float, Integer
 from scipy import spatial
 
-from tulse_jax.core import ragged
-from tulse_jax.core.errors import TooLittleData
+from tulse_jax.core import plugins, ragged
+from tulse_jax.core.errors import InputError, TooLittleData
+from tulse_jax.core.settings import Settings, parse_variant
 from tulse_jax.data import grid
 
 MN_REACH_STEPS = 1.31
@@ -17,6 +20,11 @@ CELL_METERS = 50.0
 ADTGA_CANDIDATES = 8
 ADTGA_DISC_STEPS = 0.5
 REPLAY_NEIGHBOURS = 16
+REPLAY_LENGTH_QUANTILE = 0.9
+ROTATION_DEGREES = (10, 350)
+RANDOM_STEP_SHARES = (0.5, 1.5)
+
+Dummies = Complex[np.ndarray, "tracks k points"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +35,6 @@ class Crowd:
     lengths: np.ndarray
     user: np.ndarray
 
-    @classmethod
-    def of_tracks(cls, degrees: np.ndarray, user: np.ndarray) -> "Crowd":
-        return cls(degrees.reshape(-1, 2), np.full(len(user), degrees.shape[1]), user)
-
     @functools.cached_property
     def crowded_cells(self) -> np.ndarray:
         cells, counts = np.unique(cells_of(self.degrees), return_counts=True)
@@ -40,7 +44,9 @@ class Crowd:
         self, start: np.ndarray, user: np.ndarray, points: int, k: int, random: np.random.Generator
     ) -> np.ndarray:
         """[tracks, k, points, 2]: the beginnings of other users' tracks that start near these."""
-        long = np.flatnonzero(self.lengths >= min(points, np.quantile(self.lengths, 0.9, method="lower")))
+        long = np.flatnonzero(
+            self.lengths >= min(points, np.quantile(self.lengths, REPLAY_LENGTH_QUANTILE, method="lower"))
+        )
         result = np.empty((len(user), k), np.int64)
         firsts = ragged.offsets_of(self.lengths)
         # A user borrows from those whose number differs in one random bit, which can never be themselves.
@@ -50,15 +56,16 @@ class Crowd:
             raise TooLittleData(f"replay needs two users with tracks of {points} points. Choose another generator.")
         bit = random.choice(splits)
         for side in (0, 1):
-            lenders, borrowers = long[self.user[long] >> bit & 1 != side], user >> bit & 1 == side
+            lenders = long[self.user[long] >> bit & 1 != side]
+            borrowers = user >> bit & 1 == side
             tree = spatial.KDTree(grid.earth_centered_meters(*self.degrees[firsts[lenders]].T).T)
             nearest = np.arange(min(max(k, REPLAY_NEIGHBOURS), len(lenders))) + 1
             found = tree.query(grid.earth_centered_meters(*start[borrowers].T).T, nearest)[1]
             result[borrowers] = lenders[random.permuted(found, axis=1)[:, np.arange(k) % len(nearest)]]
-        last = self.lengths[result][..., None] - 1  # A track that is too short is walked back and forth.
-        return self.degrees[
-            firsts[result][..., None] + last - np.abs(last - np.arange(points) % np.maximum(2 * last, 1))
-        ]
+        # A track that is too short is walked back and forth.
+        last = self.lengths[result][..., None] - 1
+        along_round_trip = np.arange(points) % np.maximum(2 * last, 1)
+        return self.degrees[firsts[result][..., None] + last - np.abs(last - along_round_trip)]
 
 
 def cells_of(degrees: np.ndarray) -> np.ndarray:
@@ -67,12 +74,14 @@ def cells_of(degrees: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    real: np.ndarray
-    """[tracks, 1, points]"""
-    lengths: np.ndarray
-    """[tracks, 1, 1]. A shorter track is padded with its last point."""
-    origin: np.ndarray
-    user: np.ndarray
+    """Asks for k dummies of each of some real tracks."""
+
+    real: Complex[np.ndarray, "tracks 1 points"]
+    lengths: Integer[np.ndarray, "tracks 1 1"]
+    """A shorter track is padded with its last point."""
+    origin: Float[np.ndarray, "tracks 1 1 2"]
+    """The latitude and longitude of each track's start."""
+    user: Integer[np.ndarray, " tracks"]
     k: int
     crowd: Crowd
     random: np.random.Generator
@@ -82,7 +91,8 @@ class Request:
         return len(self.real), self.k, self.real.shape[-1]
 
     @property
-    def step(self) -> np.ndarray:
+    def step(self) -> Float[np.ndarray, "tracks 1 1"]:
+        """Each track's mean step, in metres."""
         return np.abs(np.diff(self.real)).sum(-1, keepdims=True) / np.maximum(1, self.lengths - 1)
 
     def real_points(self, count: int) -> np.ndarray:
@@ -104,14 +114,16 @@ def _chained(start: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return np.cumsum(np.concatenate([np.broadcast_to(start, (*steps.shape[:-1], 1)), steps], -1), -1)
 
 
-def mn(ask: Request) -> np.ndarray:
+def mn(ask: Request) -> Dummies:
     """Kido et al. 2005, moving in a neighbourhood."""
     return _chained(ask.real_points(ask.k), (MN_REACH_STEPS * ask.step * _square(ask.shape, ask.random))[..., 1:])
 
 
-def mln(ask: Request) -> np.ndarray:
+def mln(ask: Request) -> Dummies:
     """MN in a limited neighbourhood: a step into a crowded cell is drawn again."""
-    points, reach, crowded = [ask.real_points(ask.k)], MN_REACH_STEPS * ask.step, ask.crowd.crowded_cells
+    points = [ask.real_points(ask.k)]
+    reach = MN_REACH_STEPS * ask.step
+    crowded = ask.crowd.crowded_cells
     for _ in range(ask.shape[-1] - 1):
         draws = points[-1] + reach * _square((*ask.shape[:2], 1 + MLN_REDRAWS), ask.random)
         accepted = ragged.find(crowded, cells_of(ask.degrees(draws))) == len(crowded)
@@ -122,28 +134,30 @@ def mln(ask: Request) -> np.ndarray:
 
 def _rotations(ask: Request, count: int) -> np.ndarray:
     pivot = ask.real_points(count)
-    return pivot + (ask.real - pivot) * np.exp(1j * np.radians(ask.random.uniform(10, 350, pivot.shape)))
+    return pivot + (ask.real - pivot) * np.exp(1j * np.radians(ask.random.uniform(*ROTATION_DEGREES, pivot.shape)))
 
 
-def rotation(ask: Request) -> np.ndarray:
+def rotation(ask: Request) -> Dummies:
     """You et al. 2007: the whole track, turned about one of its points."""
     return _rotations(ask, ask.k)
 
 
-def random_pattern(ask: Request) -> np.ndarray:
+def random_pattern(ask: Request) -> Dummies:
     """You et al. 2007: horizontal, vertical or diagonal moves towards a random destination."""
     points = [ask.real_points(ask.k)]
     goal = points[0] + ask.step * (ask.lengths - 1) * _disc(points[0].shape, ask.random)
     for _ in range(ask.shape[-1] - 1):
-        way, kind = goal - points[-1], ask.random.integers(3, size=goal.shape)
+        way = goal - points[-1]
+        kind = ask.random.integers(3, size=goal.shape)
         move = np.sign(way.real) * (kind != 0) + 1j * np.sign(way.imag) * (kind != 1)
         points.append(
-            points[-1] + ask.step * ask.random.uniform(0.5, 1.5, goal.shape) * move / np.maximum(abs(move), 1)
+            points[-1]
+            + ask.step * ask.random.uniform(*RANDOM_STEP_SHARES, goal.shape) * move / np.maximum(abs(move), 1)
         )
     return np.concatenate(points, -1)
 
 
-def adtga(ask: Request) -> np.ndarray:
+def adtga(ask: Request) -> Dummies:
     """After Wu and Sun 2014: rotations that keep far from the other tracks and out of their cells, then shaken."""
     chosen = ask.real
     for _ in range(ask.k):
@@ -154,21 +168,29 @@ def adtga(ask: Request) -> np.ndarray:
     return chosen[:, 1:] + ADTGA_DISC_STEPS * ask.step * _disc(ask.shape, ask.random)
 
 
-def replay(ask: Request) -> np.ndarray:
+def replay(ask: Request) -> Dummies:
     """Another user's real track from nearby. Nothing in one track can give it away."""
     degrees = ask.crowd.others_nearby(ask.origin[:, 0, 0], ask.user, ask.shape[-1], ask.k, ask.random)
     return grid.local_meters(degrees, ask.origin) @ [1, 1j]
 
 
-def segments(ask: Request, turn_degrees: float = 30.0, stretch: float = 0.5) -> np.ndarray:
+def segments(ask: Request, turn_degrees: float = 30.0, stretch: float = 0.5) -> Dummies:
     """The paper's algorithm 3: each segment turned and stretched at random, and chained again."""
     shape = (*ask.shape[:2], ask.shape[2] - 1)
     turn = np.exp(1j * np.radians(ask.random.uniform(-turn_degrees, turn_degrees, shape)))
     return _chained(ask.real[..., :1], np.diff(ask.real) * turn * ask.random.uniform(1 - stretch, 1 + stretch, shape))
 
 
-Generator = Callable[[Request], np.ndarray]
-BY_NAME: dict[str, Generator] = {
+@dataclasses.dataclass(frozen=True)
+class Generator(Settings, abc.ABC):
+    """The base of a generator from another package: a frozen dataclass whose fields are its settings."""
+
+    @abc.abstractmethod
+    def __call__(self, ask: Request) -> Dummies: ...
+
+
+Generate = Callable[[Request], np.ndarray]
+BY_NAME: dict[str, Generate] = {
     "mn": mn,
     "mln": mln,
     "adtga": adtga,
@@ -179,18 +201,29 @@ BY_NAME: dict[str, Generator] = {
 }
 
 
+def named(variant: str) -> Generate:
+    """One of ours, or `module:Class` with any settings after further colons."""
+    if variant in BY_NAME:
+        return BY_NAME[variant]
+    name, pairs = plugins.split_variant(variant)
+    kind = plugins.imported(name, Generator, "dummy generator")  # type: ignore[type-abstract]
+    return kind(**parse_variant(pairs, kind, name))
+
+
 def generate(
-    generator: Generator,
-    degrees: np.ndarray,
-    user: np.ndarray,
+    generator: Generate,
+    degrees: Float[np.ndarray, "tracks points 2"],
+    user: Integer[np.ndarray, " tracks"],
     k: int,
     crowd: Crowd,
     random: np.random.Generator,
-    lengths: np.ndarray | None = None,
-) -> np.ndarray:
-    """[tracks, k, points, 2] from real tracks, [tracks, points, 2]."""
+    lengths: Integer[np.ndarray, " tracks"] | None = None,
+) -> Float[np.ndarray, "tracks {k} points 2"]:
     origin = degrees[:, None, :1]
     meters = grid.local_meters(degrees[:, None], origin)
     lengths = np.full(len(degrees), degrees.shape[1]) if lengths is None else lengths
     ask = Request(meters[..., 0] + 1j * meters[..., 1], lengths[:, None, None], origin, user, k, crowd, random)
-    return ask.degrees(generator(ask))
+    dummies = np.asarray(generator(ask))
+    if dummies.shape != ask.shape or not np.isfinite(dummies).all():
+        raise InputError(f"{generator} must return finite positions of the shape {ask.shape}, not {dummies.shape}.")
+    return ask.degrees(dummies)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Complex, Float
 
 from tulse_jax.core import ragged
 from tulse_jax.core.errors import InputError
@@ -35,7 +36,8 @@ def _phases(elapsed_us: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.
     A logger's clock slips. Each stretch of five sections takes the phase that meets most recorded points,
     because interpolating smooths away what a detector looks for.
     """
-    seconds, recorded = elapsed_us // SECOND_US, ragged.run_lengths(starts)
+    seconds = elapsed_us // SECOND_US
+    recorded = ragged.run_lengths(starts)
     duration = seconds[np.roll(starts, -1)]
     stretches = np.maximum(1, duration // (TRACK_POINTS * STEP_SECONDS))
     firsts = ragged.offsets_of(stretches)
@@ -50,13 +52,14 @@ def _phases(elapsed_us: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def resample(trajectories: Trajectories, max_gap_seconds: float) -> Resampled:
-    if np.isnan(trajectories.latitude[:1]).any():
+    if not trajectories.has_coordinates:
         raise InputError("A detector needs coordinates, and this input has place identifiers.")
     step_us = STEP_SECONDS * SECOND_US
     # Of points with one timestamp, which came first is unknown, so one stands for all.
     points = np.flatnonzero(ragged.changes(trajectories.trajectory_index, trajectories.time_us))
-    time_us, owner = trajectories.time_us[points], trajectories.trajectory_index[points]
-    starts = ragged.changes(owner)
+    time_us = trajectories.time_us[points]
+    trajectory_index = trajectories.trajectory_index[points]
+    starts = ragged.changes(trajectory_index)
     starts[1:] |= np.diff(time_us) > max_gap_seconds * SECOND_US
     elapsed_us = time_us - ragged.first_of_run(time_us, starts)
     lengths, shift_us = _phases(elapsed_us, starts)
@@ -68,7 +71,7 @@ def resample(trajectories: Trajectories, max_gap_seconds: float) -> Resampled:
     after = before + (recorded[before] < wanted)
     brackets = np.stack([wanted - recorded[before], recorded[after] - wanted], -1) / step_us
     degrees = np.stack([trajectories.latitude[points], trajectories.longitude[points]], -1)
-    return Resampled(owner[starts], lengths, between(degrees[before], degrees[after], brackets), brackets)
+    return Resampled(trajectory_index[starts], lengths, between(degrees[before], degrees[after], brackets), brackets)
 
 
 def between(before: np.ndarray, after: np.ndarray, brackets: np.ndarray) -> np.ndarray:
@@ -90,8 +93,8 @@ def cut_sections(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return run, (ragged.offsets_of(lengths)[run] + first)[:, None] + np.arange(SECTION_POINTS)
 
 
-def segments_of(degrees: np.ndarray) -> np.ndarray:
-    """[..., points - 1] as complex numbers, east + i north, in metres."""
+def segments_of(degrees: Float[np.ndarray, "*sections points _"]) -> Complex[np.ndarray, "*sections points-1"]:
+    """East + i north, in metres."""
     meters = np.diff(grid.local_meters(degrees, degrees[..., :1, :]), axis=-2)
     return meters.astype(np.float32).view(np.complex64)[..., 0]
 
@@ -112,15 +115,19 @@ def headings(segments: np.ndarray) -> np.ndarray:
     return chosen / np.maximum(np.abs(chosen), 1e-30)
 
 
-def relative_trajectory(segments: np.ndarray) -> np.ndarray:
-    """RT, [..., 8, 2]: from the origin, the first moving segment along x, over the section's length."""
+def relative_trajectory(
+    segments: Complex[np.ndarray, "*sections segments"],
+) -> Float[np.ndarray, "*sections segments+1 2"]:
+    """RT: from the origin, the first moving segment along x, over the section's length."""
     aligned = segments * headings(segments)[..., :1].conj() / _path_length(segments)
     points = np.cumsum(np.concatenate([np.zeros_like(aligned[..., :1]), aligned], -1), -1)
     return np.stack([points.real, points.imag], -1)
 
 
-def feature_trajectory(segments: np.ndarray) -> np.ndarray:
-    """FT, [..., 7, 2]: each segment's turn from the one before in radians, and its share of the length."""
+def feature_trajectory(
+    segments: Complex[np.ndarray, "*sections segments"],
+) -> Float[np.ndarray, "*sections segments 2"]:
+    """FT: each segment's turn from the one before in radians, and its share of the length."""
     heading = headings(segments)
     turn = np.angle(heading * np.concatenate([heading[..., :1], heading[..., :-1]], -1).conj())
     return np.stack([turn, np.abs(segments) / _path_length(segments)], -1)

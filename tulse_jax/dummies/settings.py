@@ -1,17 +1,23 @@
-"""Settings of the detectors, and the tables of names."""
+"""Each detector's settings, and the tables of names. Nothing heavy is imported, so that `--help` is instant."""
 
 import dataclasses
 
 from tulse_jax.core.errors import InputError
-from tulse_jax.core.settings import Settings, names_in, setting
-from tulse_jax.training.settings import TrainSettings
+from tulse_jax.core.settings import Settings, setting
+from tulse_jax.training.settings import ModelSettings, TrainSettings
 
-DETECTORS = {"dummy_cnn": ".cnn:PaperDetector", "dummy_detector": ".crowd_detector:CrowdDetector"}
-SETTINGS_OF_DETECTORS = {
-    "dummy_cnn": names_in(TrainSettings) | {"max_gap_seconds", "turn_degrees", "stretch", "filter_banks"},
-    "dummy_detector": names_in(TrainSettings) | {"max_gap_seconds", "leave_out"},
-}
 GENERATORS = ("mn", "mln", "adtga", "rotation", "random", "segments", "replay")
+
+
+def listed(names: str) -> list[str]:
+    """From text with commas between."""
+    return [name for name in names.replace(" ", "").split(",") if name]
+
+
+def check_generator(name: str, flag: str) -> None:
+    """Without importing it."""
+    if name not in GENERATORS and ":" not in name:
+        raise InputError(f"--{flag}={name} must be one of {', '.join(GENERATORS)}, or module:Class.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,18 +26,54 @@ class GapSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
-class DetectorSettings(GapSettings):
-    turn_degrees: float = setting(135.0, "dummy_cnn: algorithm 3 turns a segment by up to this.", least=0, most=180)
-    stretch: float = setting(0.5, "dummy_cnn: algorithm 3 changes a length by up to this share.", least=0, most=1)
-    filter_banks: str = setting(
-        "joint", "dummy_cnn: filters span both columns, or each column has its own.", choices=("joint", "separate")
-    )
-    leave_out: str = setting("", "dummy_detector: generators not to train on, with commas between.")
+class DetectorSettings(GapSettings, ModelSettings):
+    test_on: str = setting("", "Generators of your own to measure it on too, as module:Class, with commas between.")
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkDetectorSettings(DetectorSettings, TrainSettings):
+    train_on: str = setting("", "Further generators to train on, by name or as module:Class, with commas between.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if set(self.leave_out.split(",")) - {"", *GENERATORS}:
+        for name in listed(self.train_on):
+            check_generator(name, "train_on")
+
+
+@dataclasses.dataclass(frozen=True)
+class SectionSettings(NetworkDetectorSettings):
+    epochs: int = 5
+    batch_size: int = 256
+    learning_rate: float = 2e-3
+    turn_degrees: float = setting(135.0, "Algorithm 3 turns a segment by up to this.", least=0, most=180)
+    stretch: float = setting(0.5, "Algorithm 3 changes a length by up to this share.", least=0, most=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class CnnSettings(SectionSettings):
+    filter_banks: str = setting(
+        "joint", "Filters span both columns, or each column has its own.", choices=("joint", "separate")
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class CrowdSettings(NetworkDetectorSettings):
+    epochs: int = 12
+    batch_size: int = 128
+    learning_rate: float = 3e-3
+    leave_out: str = setting("", "Generators not to train on, with commas between.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if set(listed(self.leave_out)) - set(GENERATORS):
             raise InputError(f"--leave_out={self.leave_out} must list some of {', '.join(GENERATORS)}.")
+
+
+DETECTORS: dict[str, tuple[str, type[ModelSettings]]] = {
+    "dummy_cnn": ("cnn:CnnDetector", CnnSettings),
+    "dummy_detector": ("crowd_detector:CrowdDetector", CrowdSettings),
+}
+"""Each one's class within this package, which is imported only when used, and its settings."""
 
 
 @dataclasses.dataclass(frozen=True)

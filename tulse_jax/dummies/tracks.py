@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
+from jaxtyping import Float, Integer
 
 from tulse_jax.core import ragged, storage, tables
 from tulse_jax.core.errors import InputError
@@ -14,24 +15,32 @@ from tulse_jax.data import grid
 from tulse_jax.data.shards import Dataset, shard_name
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import sections
+from tulse_jax.dummies.generators import Crowd
 from tulse_jax.dummies.sections import TRACK_POINTS, TRACK_SECTIONS
 
 WRITTEN_DECIMALS = 6
+SAMPLED_TRACKS = 4000
 FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Tracks:
-    user: np.ndarray
-    degrees: np.ndarray
-    """[tracks, points, 2]"""
-    brackets: np.ndarray
+    user: Integer[np.ndarray, " tracks"]
+    degrees: Float[np.ndarray, "tracks 40 2"]
+    brackets: Float[np.ndarray, "tracks 40 2"]
+    """How many steps before and after each point lie the recorded ones that it comes from."""
 
     def __len__(self) -> int:
         return len(self.user)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.user[rows], self.degrees[rows], self.brackets[rows])
+
+    def sample(self, most: int = SAMPLED_TRACKS) -> Self:
+        return self.take(slice(None, None, ragged.stride_for(len(self), most)))
+
+    def crowd(self) -> Crowd:
+        return Crowd(self.degrees.reshape(-1, 2), np.full(len(self), TRACK_POINTS), self.user)
 
     def importance(self) -> np.ndarray:
         """A few users record most tracks. With these weights, a user counts as the root of their number."""
@@ -42,8 +51,10 @@ class Tracks:
 
         Dummies must pass through this, or a detector learns that only real points are ever interpolated.
         """
-        origin, last = degrees[:, :1], degrees.shape[1] - 1
-        meters, row = grid.local_meters(degrees, origin), np.arange(len(degrees))[:, None]
+        origin = degrees[:, :1]
+        last = degrees.shape[1] - 1
+        meters = grid.local_meters(degrees, origin)
+        row = np.arange(len(degrees))[:, None]
 
         def written(moment: np.ndarray) -> np.ndarray:
             left = np.clip(np.floor(moment), 0, last - 1).astype(int)
@@ -63,8 +74,8 @@ class Tracks:
             result[rows] = self.take(rows).rewritten(result[rows])
         return np.concatenate([self.windows(result) for result in results])
 
-    def windows(self, degrees: np.ndarray | None = None) -> np.ndarray:
-        """[tracks, 5, 8, 3]: these tracks, or other positions at their timestamps, as a detector takes them."""
+    def windows(self, degrees: np.ndarray | None = None) -> Float[np.ndarray, "tracks 5 8 3"]:
+        """These tracks, or other positions at their timestamps, as a detector takes them."""
         points = sections.with_blur(self.degrees if degrees is None else degrees, self.brackets)
         return points.reshape(len(self), TRACK_SECTIONS, sections.SECTION_POINTS, 3)
 
@@ -74,9 +85,8 @@ def cut_tracks(trajectories: Trajectories, max_gap_seconds: float) -> Tracks:
     runs = sections.resample(trajectories, max_gap_seconds)
     counts = runs.lengths // TRACK_POINTS
     run = np.repeat(np.arange(len(counts)), counts)
-    points = (ragged.offsets_of(runs.lengths)[run] + ragged.positions(counts) * TRACK_POINTS)[:, None] + np.arange(
-        TRACK_POINTS
-    )
+    firsts = ragged.offsets_of(runs.lengths)[run] + ragged.positions(counts) * TRACK_POINTS
+    points = firsts[:, None] + np.arange(TRACK_POINTS)
     found = Tracks(
         trajectories.user[runs.trajectory[run]], runs.degrees[points], runs.brackets[points].astype(np.float32)
     )

@@ -1,10 +1,15 @@
 """Where, and in which direction, the training crowd really travels."""
 
+import dataclasses
+
 import numpy as np
+from jaxtyping import Float, Integer
 
 from tulse_jax.core import ragged
+from tulse_jax.core.records import Record
 from tulse_jax.data import grid
 from tulse_jax.dummies import sections
+from tulse_jax.dummies.detector import Windows
 from tulse_jax.dummies.tracks import Tracks
 
 FOLDS = 8
@@ -12,6 +17,10 @@ SCALES = ((12.0, 1), (12.0, 8), (40.0, 1), (40.0, 16), (160.0, 1), (160.0, 48), 
 """The side of a cell in metres, and the number of headings that it tells apart."""
 DISTRICT = SCALES.index((1000.0, 1))
 LEAST_DISTRICT_TRACKS = 10
+HEADING_BITS = 7
+
+Evidence = Float[np.ndarray, "windows 5 7 scales"]
+"""Log counts for each segment, all zero in a district that the crowd hardly knows."""
 
 
 def _keys(degrees: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
@@ -19,39 +28,52 @@ def _keys(degrees: np.ndarray, segments: np.ndarray) -> list[np.ndarray]:
     turns = np.angle(segments) / (2 * np.pi) + 1
     cells = {m: grid.cell_index(degrees[..., :-1, 0], degrees[..., :-1, 1], m) for m in {m for m, _ in SCALES}}
     # Rows and columns of these cells are below 2**24, which leaves room for the heading.
-    return [cells[meters] << 7 | np.rint(turns * ways).astype(np.int64) % ways for meters, ways in SCALES]
+    return [cells[meters] << HEADING_BITS | np.rint(turns * ways).astype(np.int64) % ways for meters, ways in SCALES]
 
 
-def count_traffic(tracks: Tracks) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-    """How many tracks pass each cell, and the same for each fold of users: [keys + 1, folds]."""
-    degrees = tracks.windows()
-    arrays: dict[str, np.ndarray] = {}
-    by_fold = []
-    for scale, keys in enumerate(_keys(degrees, sections.segments_of(degrees))):
-        keys = np.sort(keys.reshape(len(tracks), -1))
-        once = np.diff(keys, prepend=-1) != 0
-        known, index = np.unique(keys[once], return_inverse=True)
-        fold = np.repeat(tracks.user % FOLDS, once.sum(1))
-        counts = np.bincount(index * FOLDS + fold, minlength=(len(known) + 1) * FOLDS).reshape(-1, FOLDS)
-        arrays |= {f"traffic_keys_{scale}": known, f"traffic_counts_{scale}": counts.sum(1, np.int32)}
-        by_fold.append(counts.astype(np.int32))
-    return arrays, by_fold
+def _evidence(counts_by_scale: list[np.ndarray]) -> Evidence:
+    counts = np.stack(counts_by_scale, -1, dtype=np.float32)
+    return np.log1p(counts) * (counts[..., DISTRICT, None] >= LEAST_DISTRICT_TRACKS)
 
 
-def traffic_evidence(
-    arrays: dict[str, np.ndarray],
-    degrees: np.ndarray,
-    segments: np.ndarray,
-    without: tuple[list[np.ndarray], np.ndarray] | None = None,
-) -> np.ndarray:
-    """[windows, sections, segments, scales]: log counts, all zero in a district that the crowd hardly knows.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Traffic(Record):
+    """How many tracks pass each cell, at each scale. The counts end with a zero, for any other cell."""
 
-    In training, `without` names each window's fold, so that a track never meets its own user's traffic.
-    """
-    counts = []
-    for scale, keys in enumerate(_keys(degrees, segments)):
-        index = ragged.find(arrays[f"traffic_keys_{scale}"], keys)
-        own = 0 if without is None else without[0][scale][index, without[1][:, None, None] % FOLDS]
-        counts.append((arrays[f"traffic_counts_{scale}"][index] - own).astype(np.float32))
-    known = counts[DISTRICT] >= LEAST_DISTRICT_TRACKS
-    return np.log1p(np.stack(counts, -1)) * known[..., None]
+    keys: list[np.ndarray]
+    counts: list[np.ndarray]
+
+    def find(self, windows: Windows) -> list[np.ndarray]:
+        return list(map(ragged.find, self.keys, _keys(windows.points, windows.segments)))
+
+    def evidence(self, windows: Windows) -> Evidence:
+        return _evidence([counts[index] for counts, index in zip(self.counts, self.find(windows), strict=True)])
+
+
+@dataclasses.dataclass(frozen=True)
+class TrafficByFold:
+    """For training, in which a track must never meet its own user's traffic."""
+
+    total: Traffic
+    counts: list[Integer[np.ndarray, "_ folds"]]
+
+    @classmethod
+    def count(cls, tracks: Tracks) -> "TrafficByFold":
+        points = tracks.windows()
+        all_keys = []
+        all_counts = []
+        for keys in _keys(points, sections.segments_of(points)):
+            keys = np.sort(keys.reshape(len(tracks), -1))
+            is_new = np.diff(keys, prepend=-1) != 0  # A track counts once in each cell.
+            known, index = np.unique(keys[is_new], return_inverse=True)
+            fold = np.repeat(tracks.user % FOLDS, is_new.sum(1))
+            counts = np.bincount(index * FOLDS + fold, minlength=(len(known) + 1) * FOLDS)
+            all_keys.append(known)
+            all_counts.append(counts.reshape(-1, FOLDS).astype(np.int32))
+        return cls(Traffic(all_keys, [counts.sum(1, np.int32) for counts in all_counts]), all_counts)
+
+    def evidence_without(self, windows: Windows, user: Integer[np.ndarray, " windows"]) -> Evidence:
+        """Less the fold of each window's user."""
+        fold = user[:, None, None] % FOLDS
+        scales = zip(self.total.counts, self.counts, self.total.find(windows), strict=True)
+        return _evidence([total[index] - by_fold[index, fold] for total, by_fold, index in scales])

@@ -15,8 +15,8 @@ VALUES_PER_LAYER = 2**24
 
 
 def dropout(
-    values: Float[Array, "batch *shape"], rate: float, seeds: Integer[Array, " batch"] | None, layer: int
-) -> Float[Array, "batch *shape"]:
+    values: Float[Array, " batch *shape"], rate: float, seeds: Integer[Array, " batch"] | None, layer: int
+) -> Float[Array, " batch *shape"]:
     """Each row's mask is hashed from its own seed. A hash fuses into the arithmetic around it; Threefry does not."""
     if seeds is None or rate == 0:
         return values

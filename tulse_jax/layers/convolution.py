@@ -1,7 +1,6 @@
 """The multi-width CNN of Pan et al. 2019."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
@@ -60,6 +59,8 @@ class DummyCnn(nn.Module):
 
     The logits are [..., (FT, RT), (dummy, real)].
 
+    >>> import jax, jax.numpy as jnp
+    >>> from tulse_jax import DummyCnn
     >>> ft, rt = jnp.ones((32, 7, 2)), jnp.ones((32, 8, 2))
     >>> variables = jax.jit(DummyCnn().init)(jax.random.key(0), ft, rt)
     >>> jax.jit(DummyCnn().apply)(variables, ft, rt).shape

@@ -42,6 +42,12 @@ ad.primitive_jvps[_derivative] = _jvp
 batching.primitive_batchers[_derivative] = _batch
 
 
+def _varying_alike(inputs: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, a weight's gradient must be summed over devices. Adding the others' zeros has JAX do that."""
+    zero = sum(jax.lax.full_like(each, 0, shape=()) for each in inputs)
+    return [each + zero for each in inputs]
+
+
 def with_gradient(forward: Callable[..., tuple[Any, Any]], backward: Callable[[Any, Any], tuple]) -> Callable:
     """A function of float arrays, from the two halves that `jax.custom_vjp` takes. JAX can differentiate `forward`."""
 
@@ -50,6 +56,7 @@ def with_gradient(forward: Callable[..., tuple[Any, Any]], backward: Callable[[A
 
     def jvp(inputs: tuple, tangents: tuple) -> tuple[Any, Any]:
         output, saved = forward(*inputs)
+        tree: Any
         needed, tree = jax.tree.flatten((output, inputs, saved))
         # The rules run later, perhaps outside the block that set the precision.
         same_precision = functools.partial(jax.default_matmul_precision, jax.default_matmul_precision.value)
@@ -69,4 +76,4 @@ def with_gradient(forward: Callable[..., tuple[Any, Any]], backward: Callable[[A
 
     function = jax.custom_jvp(plain)
     function.defjvp(jvp)
-    return function
+    return lambda *inputs: function(*_varying_alike(inputs))

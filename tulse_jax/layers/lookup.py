@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flax import struct
 from jaxtyping import Float, Integer
 
 from tulse_jax.layers.arrays import Array
@@ -11,10 +12,11 @@ class ProjectedTable(NamedTuple):
     gate_inputs: Float[Array, "directions rows gates"]
 
 
-class Lookup(NamedTuple):
+@struct.dataclass
+class Lookup:
     """A point is the sum of the rows that its tokens name."""
 
     table: Float[Array, "rows features"] | ProjectedTable
     tokens: Integer[Array, "batch steps tokens"]
-    is_one_hot: bool = False
+    is_one_hot: bool = struct.field(pytree_node=False, default=False)
     """Whether the table is the identity, with a last row of zeros."""

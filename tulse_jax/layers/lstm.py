@@ -5,6 +5,7 @@ Directions come first in every array, so that the kernel's gradient is one produ
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -24,7 +25,11 @@ class Cell(NamedTuple):
     gates: Float[Array, "*leading 4*units"]
 
 
-def lstm_cell(memory: Float[Array, "*#leading units"], gate_inputs: Float[Array, "*#leading 4*units"], mask: Float[Array, "*#leading"]) -> Cell:
+def lstm_cell(
+    memory: Float[Array, "*#leading units"],
+    gate_inputs: Float[Array, "*#leading 4*units"],
+    mask: Float[Array, "*#leading"],
+) -> Cell:
     """TULSE, equations 2 to 7."""
     scales = np.repeat(GATE_SCALES, memory.shape[-1])
     # Shut gates empty the state on padding, so the backward direction starts at each row's own end.
@@ -34,9 +39,7 @@ def lstm_cell(memory: Float[Array, "*#leading units"], gate_inputs: Float[Array,
     return Cell(output_gate * jnp.tanh(memory), memory, gates)
 
 
-def _cell_gradient(
-    cell: Cell, earlier_memory: Array, by_output: Array, by_memory: Array
-) -> tuple[Array, Array]:
+def _cell_gradient(cell: Cell, earlier_memory: Array, by_output: Array, by_memory: Array) -> tuple[Array, Array]:
     """The gradients by the earlier memory and by the gates' inputs."""
     input_gate, forget_gate, candidate, output_gate = jnp.split(cell.gates, 4, axis=-1)
     tanh_memory = jnp.tanh(cell.memory)
@@ -54,7 +57,7 @@ def _read(history: Array, step: Array | int) -> Array:
     return lax.dynamic_index_in_dim(history, step, axis=1, keepdims=False, allow_negative_indices=False)
 
 
-def _write(history: Array, values: Array, step: Array | int) -> Array:
+def _write(history: Array, values: Array, step: Array | int) -> jax.Array:
     return lax.dynamic_update_index_in_dim(history, values, step, axis=1, allow_negative_indices=False)
 
 

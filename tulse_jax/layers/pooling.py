@@ -31,14 +31,20 @@ def masked_softmax(scores: Array, mask: Array, axis: int = -1) -> Array:
     return nn.softmax(jnp.where(mask > 0, scores, MASKED_SCORE), axis)
 
 
-def head_scores(queries: Float[Array, "batch queries width"], keys: Float[Array, "batch keys width"], scales: Float[Array, "heads width"]) -> Float[Array, "batch heads queries keys"]:
+def head_scores(
+    queries: Float[Array, "batch queries width"],
+    keys: Float[Array, "batch keys width"],
+    scales: Float[Array, "heads width"],
+) -> Float[Array, "batch heads queries keys"]:
     """Equations 8 and 9 before the softmax."""
     batch, steps, width = queries.shape
     scaled = (queries[:, None] * scales[:, None]).reshape(batch, -1, width)
     return matmul(scaled, keys, transposed=True).reshape(batch, len(scales), steps, -1)
 
 
-def _mirrored_scores(outputs: Float[Array, "batch steps width"], scales: Float[Array, "heads width"]) -> Float[Array, "batch heads steps steps"]:
+def _mirrored_scores(
+    outputs: Float[Array, "batch steps width"], scales: Float[Array, "heads width"]
+) -> Float[Array, "batch heads steps steps"]:
     """They are symmetric in query and key, so the blocks above the diagonal are mirrored and not computed."""
     steps = outputs.shape[1]
     size = MIN_SYMMETRIC_BLOCK * math.ceil(steps / MIN_SYMMETRIC_BLOCK / MAX_SYMMETRIC_BLOCKS)
@@ -70,7 +76,9 @@ def _in_blocks(array: Array, size: int, axis: int) -> Array:
     return jnp.moveaxis(filled.reshape(*array.shape[:axis], -1, size, *array.shape[axis + 1 :]), axis, 0)
 
 
-def attention_weights(outputs: Float[Array, "batch steps width"], scales: Float[Array, "heads width"], mask: Float[Array, "batch steps"]) -> Weights:
+def attention_weights(
+    outputs: Float[Array, "batch steps width"], scales: Float[Array, "heads width"], mask: Float[Array, "batch steps"]
+) -> Weights:
     """Equation 9, averaged over the queries."""
 
     def summed(scores: Array, query_mask: Array) -> Array:

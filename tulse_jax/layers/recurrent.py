@@ -22,7 +22,7 @@ def gru(
 ) -> Float[Array, "directions steps batch units"]:
     """The outputs, from inputs that are already projected."""
 
-    def step(state: Array, inputs_and_mask: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(state: jax.Array, inputs_and_mask: tuple) -> tuple[jax.Array, jax.Array]:
         inputs, mask = inputs_and_mask
         input_reset, input_update, input_candidate = jnp.split(inputs, 3, axis=-1)
         state_reset, state_update, state_candidate = jnp.split(matmul(state, kernel), 3, axis=-1)
@@ -79,10 +79,10 @@ class Recurrent(nn.Module):
     def gate_width(self) -> int:
         return (4 if self.is_lstm else 3) * self.units
 
-    def _weights(self, name: str, *shape: int) -> Array:
+    def _weights(self, name: str, *shape: int) -> jax.Array:
         return jnp.stack([self.param(f"{way}_{name}", fan_in_uniform(self.units), shape) for way in self.directions])
 
-    def each_way(self, sequences: Shaped[Array, "steps *rest"]) -> Shaped[Array, "directions steps *rest"]:
+    def each_way(self, sequences: Shaped[Array, " steps *rest"]) -> Shaped[Array, "directions steps *rest"]:
         """The steps in the order that each direction meets them."""
         return jnp.stack([sequences if way == "forward" else sequences[::-1] for way in self.directions])
 
@@ -96,16 +96,20 @@ class Recurrent(nn.Module):
         return matmul(widened(flat, axis=2), widened(weights, axis=1)).reshape(*points.shape[:-1], -1)
 
     @nn.compact
-    def project_one_hot(self, ones: Integer[Array, "directions *points ones"], width: int) -> Float[Array, "directions *points gates"]:
+    def project_one_hot(
+        self, ones: Integer[Array, "directions *points ones"], width: int
+    ) -> Float[Array, "directions *points gates"]:
         """`project` for points of zeros and ones, from where the ones stand. A place past the width adds nothing."""
 
-        def one_way(weights: Array, places: Array) -> Array:
+        def one_way(weights: jax.Array, places: Array) -> Array:
             return weights[:-1].at[places].get(mode="fill", fill_value=0).sum(-2) + weights[-1]
 
         return jax.vmap(one_way)(self._weights("input", width + 1, self.gate_width), ones)
 
     @nn.compact
-    def recur(self, projected: Float[Array, "directions steps batch gates"], mask: Float[Array, "steps batch"]) -> tuple[Float[Array, "steps batch width"], Float[Array, "batch width"]]:
+    def recur(
+        self, projected: Float[Array, "directions steps batch gates"], mask: Float[Array, "steps batch"]
+    ) -> tuple[Float[Array, "steps batch width"], Float[Array, "batch width"]]:
         kernel = self._weights("kernel", self.units, self.gate_width)
         if self.is_lstm:
             outputs = lstm(kernel, projected, self.each_way(mask))

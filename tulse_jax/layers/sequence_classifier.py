@@ -37,7 +37,7 @@ class _Composition(nn.Module):
         """Each head's weight on each point. A trajectory's add up to 1."""
         return self.pooling.attention(*self._encode(points, mask))
 
-    def _encode(self, points: Any, mask: Array) -> tuple[Array, Array, Array]:
+    def _encode(self, points: Any, mask: Array) -> tuple[Array, ...]:
         """The encoder's outputs, its final state and the mask, all time-major."""
         encoder = self.encoder
         mask = (mask.T > 0).astype(jnp.float32)
@@ -75,6 +75,8 @@ class SequenceClassifier(_Composition):
 class Tulse(_Composition):
     """Hu et al. 2025: a BiLSTM, multi-head attention and a dense classifier.
 
+    >>> import jax, jax.numpy as jnp
+    >>> from tulse_jax import Tulse
     >>> points, mask = jnp.ones((64, 10, 36)), jnp.ones((64, 10), bool)
     >>> network = Tulse(users=12, units=8)
     >>> variables = jax.jit(network.init)(jax.random.key(0), points, mask)

@@ -16,7 +16,9 @@ BELOW_ANY_OUTPUT = -100
 """Outputs are normalised."""
 
 
-def self_attention(projected: Float[Array, "steps batch joined"], heads: int, visible: Shaped[Array, "batch steps steps"]) -> Float[Array, "steps batch joined//3"]:
+def self_attention(
+    projected: Float[Array, "steps batch joined"], heads: int, visible: Shaped[Array, "batch steps steps"]
+) -> Float[Array, "steps batch joined//3"]:
     """From queries, keys and values, joined."""
     steps, batch, _ = projected.shape
     by_head = (part.reshape(steps, batch, heads, -1).transpose(1, 2, 0, 3) for part in jnp.split(projected, 3, -1))
@@ -26,7 +28,9 @@ def self_attention(projected: Float[Array, "steps batch joined"], heads: int, vi
     return contiguous(mixed.transpose(2, 0, 1, 3)).reshape(steps, batch, -1)
 
 
-def masked_maximum(outputs: Float[Array, "steps batch width"], mask: Float[Array, "steps batch"]) -> Float[Array, "batch width"]:
+def masked_maximum(
+    outputs: Float[Array, "steps batch width"], mask: Float[Array, "steps batch"]
+) -> Float[Array, "batch width"]:
     """Over the steps. Zero for a row that is all padding."""
     return jnp.where(mask[..., None] > 0, outputs, BELOW_ANY_OUTPUT).max(0) * mask.max(0)[:, None]
 
@@ -43,7 +47,10 @@ class Transformer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, points: Float[Array, "steps batch features"], mask: Shaped[Array, "steps batch"], times: Real[Array, "steps batch"] | None = None
+        self,
+        points: Float[Array, "steps batch features"],
+        mask: Shaped[Array, "steps batch"],
+        times: Real[Array, "steps batch"] | None = None,
     ) -> tuple[Float[Array, "steps batch width"], Float[Array, "batch width"]]:
         """Positions enter as learned cosines of `times`, or else of the step's number."""
         mask = (mask > 0).astype(jnp.float32)

@@ -1,1 +1,1 @@
-"""Linking anonymous trajectories to their users."""
+"""Linking trajectories to users: the interface and its measures, then `neural`, `classical` and `evidence`."""

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking import metrics, ranking
-from tulse_jax.linking.linker import Linker
+from tulse_jax.linking.linker import Scorer, score_in_pieces
 from tulse_jax.training import hosts
 
 SCHEMA = pa.schema(
@@ -29,13 +30,13 @@ def has_seen_cell(trajectories: Trajectories, seen_cells: np.ndarray) -> np.ndar
     return np.bincount(trajectories.trajectory_index[seen], minlength=len(trajectories)) > 0
 
 
-def predict(linker: Linker, part: str, seen_cells: np.ndarray) -> pa.Table:
-    dataset, pieces = linker.dataset, [SCHEMA.empty_table()]
+def predict(scorer: Scorer, dataset: Dataset, part: str, seen_cells: np.ndarray) -> pa.Table:
+    pieces = [SCHEMA.empty_table()]
     for shard in dataset.shards(part):
         table = dataset.table(part, shard, hosts.this_host())
         queries = Trajectories.from_table(table, dataset.users).thinned()
         seen = has_seen_cell(queries, seen_cells)
-        for rows, scores in linker.score_in_pieces(queries):
+        for rows, scores in score_in_pieces(scorer, queries, len(dataset.users)):
             rank = ranking.true_rank(scores, queries.user[rows])
             columns = [
                 *table.select(SCHEMA.names[:4]).take(rows).columns,

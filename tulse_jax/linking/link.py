@@ -1,24 +1,17 @@
-"""Point a trained linker at anonymous trajectories."""
+"""A fitted linker's answers for anonymous trajectories, as tables."""
 
-import copy
-import dataclasses
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tulse_jax.core import ragged
-from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock
-from tulse_jax.data.load import Loaded, loaded
-from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.segment import Segmented
-from tulse_jax.data.settings import ReadSettings
-from tulse_jax.data.shards import Dataset
 from tulse_jax.linking import ranking
-from tulse_jax.linking.linker import Linker
+from tulse_jax.linking.linker import Scorer, score_in_pieces, score_pooled
 from tulse_jax.linking.scores import Scores
-from tulse_jax.linking.settings import LinkSettings
 
 SCHEMA = pa.schema(
     {
@@ -31,50 +24,6 @@ SCHEMA = pa.schema(
         "absent_probability": pa.float64(),
     }
 )
-
-
-def link(
-    linker: Linker, source: Source, gallery: Source | None, reading: ReadSettings, settings: LinkSettings
-) -> Iterator[pa.Table]:
-    linker = copy.copy(linker)  # Its gallery is this call's alone.
-    dataset = linker.dataset
-    if gallery is not None and not linker.has_gallery:
-        raise InputError("This model's weights belong to its training users. --gallery needs --model=evidence.")
-    with loaded(source, reading, dataset.settings, dataset.folder.parent, needs_user=False) as queries:
-        _refuse_other_kind(queries, dataset)
-        has_pseudonyms = "user" in queries.points.columns
-        if settings.pool and not has_pseudonyms:
-            raise InputError("--pool needs pseudonyms in a user column (see --user_column).")
-        found = [dataclasses.replace(each, trajectories=each.trajectories.thinned()) for each in queries.partitions()]
-        emptied = queries.points.emptied(by_trajectory=not settings.pool)
-
-    users = dataset.users
-    if gallery is not None:
-        users = _use_other_gallery(linker, gallery, reading)
-    elif linker.has_gallery:
-        # Never the test set, nor its copies in the spare part: those would find themselves.
-        linker.use_gallery(dataset.load(["train", "validation"]), len(users))
-    unused = ["pseudonym"] * (not has_pseudonyms) + ["trajectory", "start"] * settings.pool
-    for each in found:
-        for table in (_pooled if settings.pool else _single)(linker, each, users, settings.top_k):
-            yield table.drop_columns(unused)
-    # Every trajectory has a row, even one whose points were all bad.
-    unanswered = emptied.rename_columns(["pseudonym", *emptied.column_names[1:]])
-    yield pa.concat_tables([SCHEMA.empty_table(), unanswered], promote_options="default").drop_columns(unused)
-
-
-def _refuse_other_kind(found: Loaded, dataset: Dataset) -> None:
-    if found.points.located != (dataset.manifest["bounding_box"] is not None):
-        raise InputError("One of the model and the input has coordinates, and the other has place identifiers.")
-
-
-def _use_other_gallery(linker: Linker, gallery: Source, reading: ReadSettings) -> pa.Array:
-    dataset = linker.dataset
-    with loaded(gallery, reading, dataset.settings, dataset.folder.parent, needs_user=True) as known:
-        _refuse_other_kind(known, dataset)
-        whole = known.whole()
-    linker.use_gallery(whole.trajectories.thinned(), len(whole.users))
-    return whole.users
 
 
 def _rows(names: dict[str, pa.Array], scores: Scores, users: pa.Array, top_k: int) -> pa.Table:
@@ -90,17 +39,30 @@ def _rows(names: dict[str, pa.Array], scores: Scores, users: pa.Array, top_k: in
     return pa.table([columns.get(f.name, pa.nulls(len(row), f.type)) for f in SCHEMA], schema=SCHEMA)
 
 
-def _single(linker: Linker, found: Segmented, users: pa.Array, top_k: int) -> Iterator[pa.Table]:
-    queries = found.trajectories
-    for rows, scores in linker.score_in_pieces(queries):
-        names = {
-            "pseudonym": found.users.take(queries.user[rows]),
-            "trajectory": found.names.take(rows),
-            "start": pa.array(queries.start_us[rows], clock.UTC_TIMESTAMP),
-        }
-        yield _rows(names, scores, users, top_k)
+def by_trajectory(scorer: Scorer, found: Segmented, users: pa.Array, top_k: int) -> Iterator[pa.Table]:
+    for rows, scores in score_in_pieces(scorer, found.trajectories, len(users)):
+        yield _rows(found.identifiers(rows), scores, users, top_k)
 
 
-def _pooled(linker: Linker, found: Segmented, users: pa.Array, top_k: int) -> Iterator[pa.Table]:
-    for pseudonyms, scores in linker.score_pooled(found.trajectories):
+def by_pseudonym(scorer: Scorer, found: Segmented, users: pa.Array, top_k: int) -> Iterator[pa.Table]:
+    for pseudonyms, scores in score_pooled(scorer, found.trajectories, len(users)):
         yield _rows({"pseudonym": found.users.take(pseudonyms)}, scores, users, top_k)
+
+
+def _vectors(values: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+
+
+def embeddings(found: Segmented, values: np.ndarray) -> pa.Table:
+    return pa.table(found.identifiers(np.arange(len(values))) | {"embedding": _vectors(values)})
+
+
+def attention(found: Segmented, weights: np.ndarray) -> pa.Table:
+    points = found.trajectories
+    columns = {
+        "time": pa.array(points.time_us, clock.UTC_TIMESTAMP),
+        "latitude": pa.array(points.latitude, from_pandas=True),
+        "longitude": pa.array(points.longitude, from_pandas=True),
+        "attention": _vectors(weights),
+    }
+    return pa.table(found.identifiers(points.trajectory_index) | columns)

@@ -9,6 +9,9 @@ import pyarrow.compute as pc
 TOP_K = (1, 3, 5, 10)
 HPL_BUCKETS = 20
 CALIBRATION_BINS = 15
+INTERVAL = (0.025, 0.975)
+TINY = 1e-300
+LEAST_DRAWS = 100
 DRAWS = 1000
 MAX_DRAWN_VALUES = 20_000_000
 
@@ -21,7 +24,7 @@ def hpl(accuracy_per_user: np.ndarray) -> np.ndarray:
 
 
 def _draws(users: int) -> int:
-    return int(np.clip(MAX_DRAWN_VALUES // users, 100, DRAWS))
+    return int(np.clip(MAX_DRAWN_VALUES // users, LEAST_DRAWS, DRAWS))
 
 
 def hpl_of_equal_risk(tested: np.ndarray, accuracy: float) -> np.ndarray:
@@ -30,24 +33,34 @@ def hpl_of_equal_risk(tested: np.ndarray, accuracy: float) -> np.ndarray:
     return hpl(hits / tested).mean(0)
 
 
-def interval(hits: np.ndarray, tested: np.ndarray) -> list[float]:
-    """95% for the ratio of the sums, by resampling users."""
+def resampled(hits: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """The ratio of the sums in each resampling of the users. The draws are the same at every call, and so pair up."""
     drawn = np.random.default_rng(0).integers(len(hits), size=(_draws(len(hits)), len(hits)))
-    return np.quantile(hits[drawn].sum(1) / tested[drawn].sum(1), [0.025, 0.975]).tolist()
+    return hits[drawn].sum(1) / np.maximum(tested[drawn].sum(1), TINY)
 
 
-def _harmonic_mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return 2 * first * second / np.maximum(first + second, 1e-300)
+def interval(hits: np.ndarray, tested: np.ndarray) -> list[float]:
+    return np.quantile(resampled(hits, tested), INTERVAL).tolist()
 
 
-def f1_scores(true: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
-    """The paper's macro-F1 (equations 14 to 18) and the mean of users' F1, over the users who are tested."""
+def _harmonic_mean(first: Any, second: Any) -> Any:
+    return 2 * first * second / np.maximum(first + second, TINY)
+
+
+def f1_scores(true: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """Equations 14 to 18, and the mean of users' F1, over the users who are tested."""
     users = true.max() + 1
     hits = np.bincount(true[true == predicted], minlength=users)
     named = np.bincount(predicted[(predicted >= 0) & (predicted < users)], minlength=users)
     tested = np.bincount(true)
-    precision, recall = (hits / np.maximum(named, 1))[tested > 0], hits[tested > 0] / tested[tested > 0]
-    return float(_harmonic_mean(precision.mean(), recall.mean())), float(_harmonic_mean(precision, recall).mean())
+    precision = (hits / np.maximum(named, 1))[tested > 0]
+    recall = hits[tested > 0] / tested[tested > 0]
+    return {
+        "macro_precision": float(precision.mean()),
+        "macro_recall": float(recall.mean()),
+        "macro_f1": float(_harmonic_mean(precision.mean(), recall.mean())),
+        "mean_f1": float(_harmonic_mean(precision, recall).mean()),
+    }
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
@@ -79,18 +92,17 @@ def summarise(predictions: pa.Table, known_users: int) -> dict[str, Any]:
     def first(name: str) -> pa.ChunkedArray:
         return pc.list_flatten(pc.list_slice(predictions[name], 0, 1))
 
-    predicted, confidence = np.full(len(rank), -1), np.zeros(len(rank))
+    predicted = np.full(len(rank), -1)
+    confidence = np.zeros(len(rank))
     predicted[answered] = pc.index_in(first("ranked_users"), users).fill_null(-1).to_numpy()
     confidence[answered] = first("probabilities").to_numpy()
-    macro_f1, mean_f1 = f1_scores(pc.index_in(predictions["user"], users).to_numpy(), predicted)
     return {
         "trajectories": len(rank),
         **{f"acc@{k}": float((rank <= k).mean()) for k in TOP_K},
         "acc@1_interval": interval(hits, tested),
         "acc@1_seen": float((rank[seen] == 1).mean()) if seen.any() else None,
         "chance": 1 / known_users,
-        "macro_f1": macro_f1,
-        "mean_f1": mean_f1,
+        **f1_scores(pc.index_in(predictions["user"], users).to_numpy(), predicted),
         "calibration_error": None if np.isnan(confidence).any() else calibration_error(confidence, rank == 1),
         "candidate_recall": float(np.isfinite(rank).mean()),
         "hpl": hpl(hits / tested).tolist(),

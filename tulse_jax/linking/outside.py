@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from tulse_jax.core import ragged, tables
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock
+from tulse_jax.data.parts import OnDisk
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking import evaluation, ranking
+from tulse_jax.linking import encodings, evaluation, ranking
 from tulse_jax.linking.metrics import TOP_K
-from tulse_jax.linking.neural import encodings
 from tulse_jax.linking.scores import Scores
 
 
@@ -50,21 +50,24 @@ def predictions_of(path: str, dataset: Dataset) -> pa.Table:
             f"{path} names users that the data lacks, such as {listed['user'].filter(user.is_null())[0].as_py()!r}."
         )
     tested = row < len(test)
-    row, user, rank = row[tested], user.to_numpy()[tested], listed["rank"].to_numpy()[tested]
+    row = row[tested]
+    user = user.to_numpy()[tested]
+    rank = listed["rank"].to_numpy()[tested]
     if len(np.unique(row * len(dataset.users) + user)) < len(row):
         raise InputError(f"{path} lists a user twice for one trajectory.")
 
     place = row, ragged.rank_within(row, rank)
     shape = len(test), place[1].max() + 1
     scores = Scores(np.full(shape, -1), np.full(shape, -np.inf))
-    scores.users[place], scores.log_probability[place] = user, -rank
+    scores.users[place] = user
+    scores.log_probability[place] = -rank
     queries = Trajectories.from_table(test, dataset.users)
     true_rank = ranking.true_rank(scores, queries.user)
     ranked, probabilities = ranking.top(scores, max(TOP_K), dataset.users, last=queries.user)
     return pa.table(
         {
             "user": test["user"],
-            "seen": evaluation.has_seen_cell(queries, encodings.training_cells(dataset)),
+            "seen": evaluation.has_seen_cell(queries, encodings.training_cells(OnDisk(dataset, "train"))),
             "rank": pa.array(true_rank, mask=true_rank == 0),
             "ranked_users": ranked,
             "probabilities": pa.ListArray.from_arrays(ranked.offsets, probabilities.values.to_numpy() * np.nan),

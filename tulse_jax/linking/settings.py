@@ -1,71 +1,102 @@
-"""Settings of the linkers, and the table of their names."""
+"""Each linker's settings, and the table of their names. Nothing heavy is imported, so that `--help` is instant."""
 
 import dataclasses
 
-from tulse_jax.core.settings import Settings, names_in, setting
-from tulse_jax.training.settings import TrainSettings
-
-LINKERS = {
-    "tulse": ".papers:Tulse",
-    "evidence": ".evidence.linker:EvidenceLinker",
-    "naive_bayes": ".classical:NaiveBayes",
-    "aaf": ".classical:AverageAccessFeature",
-    "lcss": ".classical:Lcss",
-    "lda": ".classical:Lda",
-    "svm": ".classical:Svm",
-    "tuler": ".papers:Tuler",
-    "tular": ".papers:Tular",
-    "tulam": ".papers:Tulam",
-    "maintul": ".maintul:MainTul",
-}
-"""Name to module and class. They are imported only when used."""
-
-_OF_NETWORKS = names_in(TrainSettings) | {"units", "dropout", "averaging", "batching"}
-SETTINGS_OF_LINKERS = {
-    **dict.fromkeys(("tulse", "tulam"), _OF_NETWORKS | {"encoding", "encoder", "heads"}),
-    **dict.fromkeys(("tuler", "tular"), _OF_NETWORKS | {"encoding", "encoder"}),
-    **dict.fromkeys(("naive_bayes", "aaf", "lcss", "lda", "svm"), frozenset({"seed"})),
-    "maintul": _OF_NETWORKS,
-    "evidence": names_in(TrainSettings) | {"dates"},
-}
-"""Those that each one reads. One that is not listed is taken to read all."""
+from tulse_jax.core.settings import Settings, setting
+from tulse_jax.training.settings import ModelSettings, TrainSettings
 
 
 @dataclasses.dataclass(frozen=True)
-class LinkerSettings(Settings):
-    encoding: str | None = setting(
-        None,
-        "What a network sees of a point. Unset: the model's own.",
-        choices=("supervised", "access", "dayparting", "one_hot", "word2vec"),
-    )
-    encoder: str | None = setting(
-        None, "A network's sequence encoder. Unset: the model's own.", choices=("bilstm", "lstm", "gru", "transformer")
-    )
-    units: int | None = setting(None, "Units in each direction of the encoder. Unset: the model's own.", least=1)
-    heads: int = setting(6, "Attention heads of TULSE and TULAM.", least=1)
-    dropout: float | None = setting(None, "Dropout rate. Unset: the model's own.", least=0, most=0.99)
+class SequenceSettings(TrainSettings):
     averaging: float = setting(
-        0.7, "Share of earlier epochs in a network's running average of weights; 0 for none.", least=0, most=0.99
+        0.7, "Share of earlier epochs in the running average of weights; 0 for none.", least=0, most=0.99
     )
     batching: str = setting(
         "by_length",
         "shuffled is several times slower, and is there to compare with.",
         choices=("by_length", "shuffled"),
     )
-    dates: bool = setting(True, "Let the evidence linker use dates. Without, it sees hour and weekday only.")
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkSettings(SequenceSettings):
+    encoding: str = setting(
+        "supervised",
+        "What the network sees of a point.",
+        choices=("supervised", "access", "dayparting", "one_hot", "word2vec"),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class SizeSettings(Settings):
+    units: int = setting(400, "Units in each direction of the encoder.", least=1)
+    dropout: float = setting(0.6, "Dropout rate.", least=0, most=0.99)
+
+
+@dataclasses.dataclass(frozen=True)
+class PaperSettings(SizeSettings, NetworkSettings):
+    encoder: str = setting("bilstm", "The sequence encoder.", choices=("bilstm", "lstm", "gru", "transformer"))
+
+
+@dataclasses.dataclass(frozen=True)
+class TulseSettings(PaperSettings):
+    heads: int = setting(6, "Attention heads.", least=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class TulamSettings(TulseSettings):
+    encoding: str = "one_hot"
+    encoder: str = "lstm"
+
+
+@dataclasses.dataclass(frozen=True)
+class TularSettings(PaperSettings):
+    encoding: str = "word2vec"
+    units: int = 300
+    dropout: float = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class TulerSettings(TularSettings):
+    encoder: str = "lstm"
+
+
+@dataclasses.dataclass(frozen=True)
+class MainTulSettings(SizeSettings, SequenceSettings):
+    units: int = 1024
+    dropout: float = 0.1
+    batch_size: int = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class EvidenceSettings(TrainSettings):
+    epochs: int = 3
+    batch_size: int | None = None  # type: ignore[assignment]  # Unset, it follows the trajectories' lengths.
+    learning_rate: float = 1e-2
+    dates: bool = setting(True, "Use dates. Without, it sees hour and weekday only.")
+    candidates: int | None = setting(
+        None, "Users weighed for each trajectory. Unset: 64, or 24 among more than 10,000.", least=2, most=64
+    )
+    training_points: int = setting(240_000, "Points that its training asks about.", least=1000)
+
+
+LINKERS: dict[str, tuple[str, type[ModelSettings]]] = {
+    "tulse": ("neural.papers:TulseLinker", TulseSettings),
+    "evidence": ("evidence.linker:EvidenceLinker", EvidenceSettings),
+    "naive_bayes": ("classical.lookup:NaiveBayes", ModelSettings),
+    "aaf": ("classical.lookup:AverageAccessFeature", ModelSettings),
+    "lcss": ("classical.lookup:Lcss", ModelSettings),
+    "lda": ("classical.linear:Lda", ModelSettings),
+    "svm": ("classical.linear:Svm", ModelSettings),
+    "tuler": ("neural.papers:TulerLinker", TulerSettings),
+    "tular": ("neural.papers:TularLinker", TularSettings),
+    "tulam": ("neural.papers:TulamLinker", TulamSettings),
+    "maintul": ("neural.maintul:MainTulLinker", MainTulSettings),
+}
+"""Each one's class within this package, which is imported only when used, and its settings."""
 
 
 @dataclasses.dataclass(frozen=True)
 class LinkSettings(Settings):
     top_k: int = setting(5, "Users to list for each trajectory.", least=1)
     pool: bool = setting(False, "Give one answer for all the trajectories of each pseudonym.")
-
-
-@dataclasses.dataclass(frozen=True)
-class CompareSettings(Settings):
-    models: str = setting(
-        "evidence,tulse,naive_bayes",
-        "Linkers, with commas between. A variant adds settings after colons, as in tulse:heads=2:dropout=0.5.",
-    )
-    seeds: str = setting("0", "Training seeds, with commas between.")
-    outside: str = setting("", "Other models' rankings to score too, as name=file, with commas between.")

@@ -1,71 +1,60 @@
-"""The attacker: the evidence linker, trained on what it knows and pointed at what is held out."""
+"""The attacker: a linker, trained on the trips that it knows and pointed at those that are held out."""
 
 import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
-from etils import epath
+from jaxtyping import Bool, Integer
 
-from tulse_jax.core import ragged, storage
+from tulse_jax.core import ragged
 from tulse_jax.core.console import silenced
 from tulse_jax.data import clock, grid
+from tulse_jax.data.holdout import Holdout
+from tulse_jax.data.parts import InMemory
 from tulse_jax.data.segment import thin
-from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.data.shards import Dataset
+from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking.evidence.linker import EvidenceLinker
+from tulse_jax.linking.evidence.linker import EvidenceLinker, FittedEvidence
 from tulse_jax.linking.evidence.packs import spread_points
+from tulse_jax.linking.linker import Context, Fitted, Linker, Scorer, score_all
 from tulse_jax.linking.ranking import true_rank
-from tulse_jax.linking.scores import Scores
-from tulse_jax.linking.settings import LinkerSettings
-from tulse_jax.training.settings import TrainSettings
+from tulse_jax.linking.threat import ThreatModel
 
-NOTED_POINTS = 96
-TRAINING_POINTS, ADAPTING_POINTS = 120_000, 40_000
-CANDIDATES = 32
+MOST_POINTS = 96
+ADAPTING_POINTS = 40_000
+POOLED_TRIPS_AT_ONCE = 20_000
 
 
-def noted(trajectories: Trajectories, settings: DataSettings) -> Trajectories:
-    """Gridded and thinned afresh, as a protection may have moved the points, with at most NOTED_POINTS each."""
-    cell = trajectories.cell
-    if not np.isnan(trajectories.latitude[:1]).any():
-        cell = grid.cell_index(trajectories.latitude, trajectories.longitude, settings.cell_meters)
-    kept = thin(trajectories.time_us, ragged.changes(trajectories.trajectory_index, cell), settings.thinning_base)
-    thinned = dataclasses.replace(trajectories, cell=cell, kept=kept).thinned()
-    points, lengths = spread_points(thinned.offsets[:-1], thinned.lengths, NOTED_POINTS)
+def as_linker_input(trips: Trajectories, settings: DataSettings) -> Trajectories:
+    """Gridded and thinned afresh, as a protection may have moved the points, with at most MOST_POINTS each."""
+    cell = trips.cell
+    if trips.has_coordinates:
+        cell = grid.cell_index(trips.latitude, trips.longitude, settings.cell_meters)
+    kept = thin(trips.time_us, ragged.changes(trips.trajectory_index, cell), settings.thinning_base)
+    thinned = dataclasses.replace(trips, cell=cell, kept=kept).thinned()
+    points, lengths = spread_points(thinned.offsets[:-1], thinned.lengths, MOST_POINTS)
     return thinned.with_points(points, thinned.user, lengths)
 
 
 def averaged_by_minute(noisy: Trajectories) -> Trajectories:
     """Independent noise on the points of a dense track mostly cancels."""
-    starts = ragged.changes(noisy.trajectory_index, noisy.time_us // (60 * clock.SECOND_US))
-    origin = ragged.first_of_run(noisy.degrees, starts)
-    meters = (
-        np.add.reduceat(grid.local_meters(noisy.degrees, origin), np.flatnonzero(starts))
-        / ragged.run_lengths(starts)[:, None]
-    )
-    latitude, longitude = grid.at_meters(meters, origin[starts]).T
-    return dataclasses.replace(noisy.only_points(starts), latitude=latitude, longitude=longitude)
-
-
-class _Circumstances(Dataset):
-    """What the linker asks of a data set, when it is handed its trajectories directly."""
-
-    def __init__(self, users: pa.Array, reading: ReadSettings, split: str) -> None:
-        self.users, self.read_settings, self.manifest = users, reading, {"split": split}
+    new_minute = ragged.changes(noisy.trajectory_index, noisy.time_us // (60 * clock.SECOND_US))
+    origin = ragged.first_of_run(noisy.degrees, new_minute)
+    summed_meters = np.add.reduceat(grid.local_meters(noisy.degrees, origin), np.flatnonzero(new_minute))
+    mean_meters = summed_meters / ragged.run_lengths(new_minute)[:, None]
+    latitude, longitude = grid.at_meters(mean_meters, origin[new_minute]).T
+    return dataclasses.replace(noisy.only_points(new_minute), latitude=latitude, longitude=longitude)
 
 
 @dataclasses.dataclass(frozen=True)
 class Linked:
-    """What an attack achieved. Those that it could not even try count as not linked."""
+    """What an attack achieved. A trip that a protection emptied counts as not linked."""
 
-    user: np.ndarray
-    """Of each trip."""
-    hit: np.ndarray
-    person: np.ndarray
-    """Each user once, for all their trips together."""
-    person_hit: np.ndarray
+    trip_user: Integer[np.ndarray, " trips"]
+    trip_hit: Bool[np.ndarray, " trips"]
+    person: Integer[np.ndarray, " people"]
+    """Each user once for each attack, with all their trips pooled."""
+    person_hit: Bool[np.ndarray, " people"]
 
     @classmethod
     def join(cls, parts: Sequence["Linked"]) -> "Linked":
@@ -73,46 +62,44 @@ class Linked:
 
 
 @dataclasses.dataclass(frozen=True)
+class Attack:
+    """An attacker that has been trained on the known side of a holdout."""
+
+    holdout: Holdout
+    fitted: Fitted
+
+
+@dataclasses.dataclass(frozen=True)
 class Attacker:
-    users: pa.Array
-    reading: ReadSettings
-    seed: int
-    workdir: epath.Path
+    linker: Linker
+    context: Context
 
-    def _linker(self, split: str, arrays: dict[str, np.ndarray]) -> EvidenceLinker:
-        circumstances = _Circumstances(self.users, self.reading, split)
-        return EvidenceLinker(circumstances, LinkerSettings(), TrainSettings(seed=self.seed), dict(arrays))
+    def train(self, trips: Trajectories, holdout: Holdout, threat: ThreatModel) -> Attack:
+        with silenced():
+            context = dataclasses.replace(self.context, threat=threat)
+            return Attack(holdout, self.linker.fit(InMemory(trips.take(holdout.known)), InMemory(), context))
 
-    def learn(self, known: Trajectories, split: str) -> EvidenceLinker:
-        return self._fit(self._linker(split, {"candidates": np.array(CANDIDATES)}), known, None, TRAINING_POINTS)
+    def adapted(self, fitted: Fitted, known: Trajectories, protected: Trajectories) -> Fitted | None:
+        """After practice on known trips that it has protected in the same way. Only the evidence linker can."""
+        if not (isinstance(self.linker, EvidenceLinker) and isinstance(fitted, FittedEvidence)):
+            return None
+        brief = dataclasses.replace(self.linker, training_points=ADAPTING_POINTS)
+        with silenced():
+            return brief.adapt(fitted, known, protected, dataclasses.replace(self.context, threat=fitted.threat))
 
-    def adapt(self, linker: EvidenceLinker, known: Trajectories, disguised: Trajectories) -> EvidenceLinker:
-        """Go on training with known trips that the attacker has protected in the same way."""
-        return self._fit(
-            self._linker(linker.dataset.manifest["split"], linker.arrays), known, disguised, ADAPTING_POINTS
-        )
-
-    def _fit(
-        self, linker: EvidenceLinker, known: Trajectories, disguised: Trajectories | None, points: int
-    ) -> EvidenceLinker:
-        with storage.scratch_folder(self.workdir) as scratch, silenced():
-            linker.fit_on(known, Trajectories.join([]), storage.locate(scratch), points, disguised)
-        return linker
-
-
-def scores_of(linker: EvidenceLinker, queries: Trajectories) -> Scores:
-    return Scores.join([scores for _, scores in linker.score_in_pieces(queries)])
-
-
-def link(linker: EvidenceLinker, queries: Trajectories) -> Linked:
-    """A query's `user` is the truth. It tells which trips share a pseudonym, and is not shown to the linker."""
-    person, shown = np.unique(queries.user), queries.lengths > 0
-    hit, person_hit = np.zeros(len(queries), bool), np.zeros(len(person), bool)
-    if shown.any():
-        scores, true = scores_of(linker, queries.take(shown)), queries.user[shown]
-        hit[shown] = true_rank(scores, true) == 1
-        for some in np.array_split(np.unique(true), -(-len(true) // 20_000)):
-            if (rows := np.isin(true, some)).any():
-                pooled = scores.take(rows).pooled(np.searchsorted(some, true[rows]), linker.users)
-                person_hit[np.searchsorted(person, some)] = true_rank(pooled, some) == 1
-    return Linked(queries.user, hit, person, person_hit)
+    def link(self, scorer: Scorer, queries: Trajectories) -> Linked:
+        """A query's `user` is the truth. It tells which trips share a pseudonym, and is not shown to the scorer."""
+        people = np.unique(queries.user)
+        trip_hit = np.zeros(len(queries), bool)
+        person_hit = np.zeros(len(people), bool)
+        is_published = queries.lengths > 0
+        if is_published.any():
+            scores = score_all(scorer, queries.take(is_published), self.context.users)
+            true = queries.user[is_published]
+            trip_hit[is_published] = true_rank(scores, true) == 1
+            shown = np.unique(true)
+            for some in np.array_split(shown, min(len(shown), ragged.stride_for(len(true), POOLED_TRIPS_AT_ONCE))):
+                rows = np.isin(true, some)
+                pooled = scores.take(rows).pooled(np.searchsorted(some, true[rows]), self.context.users)
+                person_hit[np.searchsorted(people, some)] = true_rank(pooled, some) == 1
+        return Linked(queries.user, trip_hit, people, person_hit)

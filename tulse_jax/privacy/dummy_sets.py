@@ -21,7 +21,7 @@ APART_METERS = 50.0
 """A dummy that is never further than this from its real track hides nothing."""
 PLACES_PER_MEMBER = 8
 
-Suspicion = Callable[[Trajectories], np.ndarray]
+DummyScorer = Callable[[Trajectories], np.ndarray]
 """A detector's score of each trajectory, or NaN."""
 
 
@@ -30,6 +30,11 @@ def _decimals(real: Trajectories) -> np.ndarray:
     degrees = real.degrees.round(DECIMALS)
     inexact = [(degrees.round(decimals) != degrees).any(1) for decimals in range(DECIMALS)]
     return np.sum([np.logical_or.reduceat(each, real.offsets[:-1]) for each in inexact], 0)
+
+
+def _rounded(degrees: np.ndarray, decimals: np.ndarray) -> np.ndarray:
+    scale = 10.0 ** decimals[:, None]
+    return np.rint(degrees * scale) / scale
 
 
 def _with_degrees(trajectories: Trajectories, degrees: np.ndarray) -> Trajectories:
@@ -53,14 +58,11 @@ def _generated(
         for rows in np.array_split(members, pieces):
             lengths = real.lengths[rows]
             padded = real.degrees[real.offsets[rows, None] + np.minimum(np.arange(points), lengths[:, None] - 1)]
-            made = generators.generate(
-                generators.BY_NAME[generator], padded, real.user[rows], k, crowd, random, lengths
-            )
+            made = generators.generate(generators.named(generator), padded, real.user[rows], k, crowd, random, lengths)
             dummies = _dummies_of(rows, k)
             used = np.arange(points) < sets.lengths[dummies, None]
             degrees[ragged.ranges(sets.offsets[dummies], sets.lengths[dummies])] = made.reshape(-1, points, 2)[used]
-    scale = 10.0 ** np.repeat(_decimals(real), k + 1)[sets.trajectory_index, None]
-    return _with_degrees(sets, np.rint(degrees * scale) / scale)
+    return _with_degrees(sets, _rounded(degrees, np.repeat(_decimals(real), k + 1)[sets.trajectory_index]))
 
 
 def _hides_nothing(sets: Trajectories, size: int) -> np.ndarray:
@@ -76,46 +78,80 @@ def _hides_nothing(sets: Trajectories, size: int) -> np.ndarray:
     return (stays_close | is_repeat).reshape(-1, size) & (np.arange(size) > 0)
 
 
-def _other_places(start: np.ndarray, k: int, crowd: generators.Crowd, random: np.random.Generator) -> np.ndarray:
-    """[tracks, k, 2]: distinct places where other tracks start, in the same neighbourhood and as often as those do.
+def _neighbourhoods(visits: np.ndarray, size: int) -> np.ndarray:
+    """Where each starts among some cells in a row. None has a cell with over 1 / size of its visits."""
+    firsts = [0]
+    total = most = 0
+    for cell, count in enumerate(visits.tolist()):
+        if total >= size * most and cell - firsts[-1] >= PLACES_PER_MEMBER * size:
+            firsts.append(cell)
+            total = most = 0
+        total += count
+        most = max(most, count)
+    while len(firsts) > 1 and visits[firsts[-1] :].sum() < size * visits[firsts[-1] :].max():
+        firsts.pop()
+    return np.array(firsts)
 
-    Neighbourhoods are fixed beforehand. Drawn around each real place, they would have it in their middle.
+
+def _with_stand_ins(
+    needy: Trajectories, everybody: Trajectories, size: int, random: np.random.Generator
+) -> Trajectories:
+    """Where one place has too many of the tracks for them to swap, other tracks fill up the busiest few places."""
+    own_cells = generators.cells_of(needy.start_degrees)
+    most = np.unique(own_cells, return_counts=True)[1].max()
+    if len(needy) >= size * most:
+        return needy
+    cells = generators.cells_of(everybody.start_degrees)
+    distinct, visits = np.unique(cells, return_counts=True)
+    if len(distinct) < size:
+        raise TooLittleData(
+            f"Dummies of a track that stands still need {size} places, and the data has {len(distinct)}."
+        )
+    busiest = distinct[np.argsort(-visits)[:size]]
+    rows = [random.choice(np.flatnonzero(cells == cell), most - (own_cells == cell).sum()) for cell in busiest]
+    return Trajectories.join([needy, everybody.take(np.concatenate(rows))])
+
+
+def _swap_partners(pool: Trajectories, k: int, random: np.random.Generator) -> np.ndarray:
+    """[tracks, k]: tracks that start in other cells nearby. Each is a partner exactly k times.
+
+    So a place is as often a dummy's as any other, and neither its rarity nor its digits tell that it is the real one.
     """
-    starts = crowd.degrees[ragged.offsets_of(crowd.lengths)[:-1]]
-    starts = starts[random.permutation(len(starts))]
-    cells, first, visits = np.unique(generators.cells_of(starts), return_index=True, return_counts=True)
-    if len(cells) <= k:
-        raise TooLittleData(f"Dummies of a track that stands still need {k + 1} places, and the data has {len(cells)}.")
-    places = starts[first].round(DECIMALS)
-    nearby_order = spatial.KDTree(grid.earth_centered_meters(*places.T).T, leafsize=1).indices
-    own = np.searchsorted(cells, generators.cells_of(start))
-    width = min(len(cells), PLACES_PER_MEMBER * (k + 1))
-    neighbourhood = np.minimum(np.argsort(nearby_order)[own] // width * width, len(cells) - width)
-    chosen = []
-    for rows in np.array_split(np.arange(len(own)), math.ceil(len(own) * width / POINTS_AT_ONCE)):
-        candidates = nearby_order[neighbourhood[rows, None] + np.arange(width)]
-        # Gumbel's trick draws without replacement.
-        merit = np.log(visits[candidates]) + random.gumbel(size=candidates.shape)
-        merit[candidates == own[rows, None]] = -np.inf
-        chosen.append(np.take_along_axis(candidates, np.argsort(-merit)[:, :k], 1))
-    return places[np.concatenate(chosen)]
+    starts = pool.start_degrees
+    _, first, cell = np.unique(generators.cells_of(starts), return_index=True, return_inverse=True)
+    nearby_order = spatial.KDTree(grid.earth_centered_meters(*starts[first].T).T, leafsize=1).indices
+    cell = np.argsort(nearby_order)[cell]
+    visits = np.bincount(cell)
+    sizes = np.add.reduceat(visits, _neighbourhoods(visits, k + 1))
+    order = np.lexsort((random.random(len(cell)), cell))
+    # Round each neighbourhood, in steps that are longer than any of its cells.
+    size = np.repeat(sizes, sizes)[:, None]
+    position = ragged.positions(sizes)[:, None]
+    shifted = (position + np.arange(1, k + 1) * size // (k + 1)) % size
+    partners = np.empty((len(pool), k), np.int64)
+    partners[order] = order[np.arange(len(pool))[:, None] - position + shifted]
+    return partners
 
 
 def _in_sets(
-    real: Trajectories, k: int, generator: str, crowd: generators.Crowd, random: np.random.Generator
+    real: Trajectories, k: int, generator: str, everybody: Trajectories, random: np.random.Generator
 ) -> Trajectories:
-    """Generators scale by a track's own steps, so the dummies of one that hardly moves are carried elsewhere."""
-    sets = _generated(real, k, generator, crowd, random)
+    """Generators scale by a track's own steps, so tracks that hardly move lend each other their places."""
+    sets = _generated(
+        real, k, generator, generators.Crowd(everybody.degrees, everybody.lengths, everybody.user), random
+    )
     needy = np.flatnonzero(_hides_nothing(sets, k + 1).any(1))
     if not len(needy):
         return sets
-    places = _other_places(real.degrees[real.offsets[needy]], k, crowd, random).reshape(-1, 2)
+    pool = _with_stand_ins(real.take(needy), everybody, k + 1, random)
+    partner = _swap_partners(pool, k, random)[: len(needy)].ravel()
     moved = _dummies_of(needy, k)
-    points = ragged.ranges(sets.offsets[moved], sets.lengths[moved])
+    lengths = sets.lengths[moved]
+    points = ragged.ranges(sets.offsets[moved], lengths)
+    shifted = sets.degrees[points] + np.repeat(pool.start_degrees[partner] - sets.start_degrees[moved], lengths, axis=0)
+    on_earth = np.stack([np.clip(shifted[:, 0], -90, 90), grid.wrap_degrees(shifted[:, 1])], -1)
     degrees = sets.degrees.copy()
-    degrees[points] += np.repeat(places - degrees[sets.offsets[moved]], sets.lengths[moved], axis=0)
-    degrees[points, 1] = grid.wrap_degrees(degrees[points, 1])
-    degrees[points] = np.clip(degrees[points], [-90, -180], [90, 180]).round(DECIMALS)
+    degrees[points] = _rounded(on_earth, np.repeat(_decimals(pool)[partner], lengths))
     return _with_degrees(sets, degrees)
 
 
@@ -124,16 +160,15 @@ def with_dummies(
     protection: Protection,
     everybody: Trajectories,
     random: np.random.Generator,
-    suspicion: Suspicion | None = None,
+    filter_detector: DummyScorer | None = None,
 ) -> Trajectories:
     """Sets of k + 1 with the real one first. With a detector, more are made and the least suspicious stay."""
     k = protection.k
-    crowd = generators.Crowd(everybody.degrees, everybody.lengths, everybody.user)
-    if suspicion is None:
-        return _in_sets(real, k, protection.generator, crowd, random)
+    if filter_detector is None:
+        return _in_sets(real, k, protection.generator, everybody, random)
     made = k * CANDIDATES_PER_DUMMY
-    sets = _in_sets(real, made, protection.generator, crowd, random)
-    scores = suspicion(sets).reshape(len(real), made + 1)
+    sets = _in_sets(real, made, protection.generator, everybody, random)
+    scores = filter_detector(sets).reshape(len(real), made + 1)
     if np.isnan(scores).all():
         raise TooLittleData("--detector can score none of these trajectories: it needs GPS tracks. Leave it out.")
     scores[:, 0] = -np.inf

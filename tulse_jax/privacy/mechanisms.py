@@ -34,8 +34,8 @@ def planar_laplace(real: Trajectories, meters: float, random: np.random.Generato
 def at_common_places(real: Trajectories, meters: float, min_users: int) -> np.ndarray:
     """A mask of the points to publish. Each of their cells has `min_users` visitors among these points alone."""
     places, place = np.unique(grid.cell_index(real.latitude, real.longitude, meters), return_inverse=True)
-    users = real.user.max() + 1
-    visits, visit = np.unique(place * users + real.user[real.trajectory_index], return_inverse=True)
+    users = real.user_count
+    visits, visit = np.unique(place * users + real.user_index, return_inverse=True)
     origins = real.offsets[:-1][real.lengths == 2]
     published = np.ones(len(place), bool)
     while True:

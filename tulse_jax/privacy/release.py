@@ -36,14 +36,14 @@ def release(
     settings: ReleaseSettings,
     timezone: str,
     box_degrees: tuple[float, float, float, float] | None = None,
-    suspicion: dummy_sets.Suspicion | None = None,
+    filter_detector: dummy_sets.DummyScorer | None = None,
 ) -> Release:
     """The box is for points that have been protected."""
     secret = secrets.token_bytes(32) if settings.seed is None else str(settings.seed).encode()
     random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
     real = data.trajectories
     if protection.mechanism == "dummies":
-        protected = dummy_sets.with_dummies(real, protection, real, random, suspicion)
+        protected = dummy_sets.with_dummies(real, protection, real, random, filter_detector)
     else:
         protected = mechanisms.protect(real, protection, random, timezone)
     if box_degrees:
@@ -70,5 +70,4 @@ def release(
     columns = {name: column.take(order[shuffled.trajectory_index]) for name, column in names.items()}
     columns["time"] = pa.array(shuffled.time_us, clock.UTC_TIMESTAMP)
     points = pa.table(columns | {"latitude": shuffled.latitude, "longitude": shuffled.longitude})
-    has_users = data.users[0].as_py() != ""
-    return Release(points, key, statement.of(real, protected, protection, settings, timezone, has_users))
+    return Release(points, key, statement.of(real, protected, protection, settings, timezone, data.has_users))

@@ -1,9 +1,10 @@
 """From what an attack achieved to the figures of the report."""
 
 import itertools
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 from scipy import optimize, sparse, special
 
 from tulse_jax.core import ragged
@@ -11,11 +12,16 @@ from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking import metrics
 from tulse_jax.privacy.attack import Linked
+from tulse_jax.privacy.results import AttackResult, Exposure, Rate, RateBySize
 
-EXPOSED_SHARE, EXPOSED_LEAST_TRIPS = 0.9, 10
+EXPOSED_SHARE = 0.9
+EXPOSED_LEAST_TRIPS = 10
 BIN_EDGES = (1, 2, 3, 5, 10, 30, 100)
 KNOWN_POINTS = (1, 2, 3, 4)
 UNICITY_DRAWS = 4000
+DRAWS_AT_ONCE = 200
+"""A cell that everybody shares would make one product vast."""
+LOG_SHAPE_BOUNDS = (-4, 8)
 
 
 def tally(user: np.ndarray, hit: np.ndarray, users: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -23,32 +29,37 @@ def tally(user: np.ndarray, hit: np.ndarray, users: int = 0) -> tuple[np.ndarray
     return np.bincount(user, hit, users).astype(np.int64), np.bincount(user, minlength=users)
 
 
-def rate(user: np.ndarray, hit: np.ndarray) -> dict[str, Any]:
-    hits, tried = np.bincount(user, hit), np.bincount(user)
-    share, count = float(hit.mean()), np.count_nonzero(tried)
+def rate(user: np.ndarray, hit: np.ndarray) -> Rate:
+    hits = np.bincount(user, hit)
+    tried = np.bincount(user)
+    share = float(hit.mean())
+    count = np.count_nonzero(tried)
     low, high = metrics.interval(hits[tried > 0], tried[tried > 0])
     if share in (0, 1):  # Resampling sees no doubt at all here, so the rule of three stands in.
-        low, high = max(0, share - 3 / count), min(1, share + 3 / count)
+        low = max(0, share - 3 / count)
+        high = min(1, share + 3 / count)
     return {"share": share, "interval": [low, high], "attempts": len(hit)}
 
 
-def share_of_people(person: np.ndarray, hit: np.ndarray) -> dict[str, Any]:
+def share_of_people(person: np.ndarray, hit: np.ndarray) -> Rate:
     """Each person counts once, by the share of their turns in which they were identified."""
     people, index = np.unique(person, return_inverse=True)
     return rate(np.arange(len(people)), np.bincount(index, hit) / np.bincount(index))
 
 
-def exposed(hits: np.ndarray, tried: np.ndarray) -> dict[str, Any]:
+def exposed(hits: np.ndarray, tried: np.ndarray) -> Exposure:
     """How many are linked 9 times in 10: as observed, and as a beta-binomial fit estimates it without the luck."""
-    hits, tried = hits[tried >= EXPOSED_LEAST_TRIPS], tried[tried >= EXPOSED_LEAST_TRIPS]
+    has_enough = tried >= EXPOSED_LEAST_TRIPS
+    hits = hits[has_enough]
+    tried = tried[has_enough]
     if not len(hits):
         return {"among": 0, "observed": 0, "allowing_for_luck": 0}
 
-    def surprise(log_shape: np.ndarray) -> float:
+    def negative_log_likelihood(log_shape: np.ndarray) -> float:
         a, b = np.exp(log_shape)
         return (special.betaln(a, b) - special.betaln(hits + a, tried - hits + b)).sum()
 
-    a, b = np.exp(optimize.minimize(surprise, [0.5, 0.5], bounds=[(-4, 8)] * 2).x)
+    a, b = np.exp(optimize.minimize(negative_log_likelihood, [0.5, 0.5], bounds=[LOG_SHAPE_BOUNDS] * 2).x)
     likely = 1 - special.betainc(hits + a, tried - hits + b, EXPOSED_SHARE)
     return {
         "among": len(hits),
@@ -57,27 +68,65 @@ def exposed(hits: np.ndarray, tried: np.ndarray) -> dict[str, Any]:
     }
 
 
-def by_size(size: np.ndarray, hit: np.ndarray) -> list[dict[str, Any]]:
-    rows = []
+def _size_label(low: float, high: float) -> str:
+    if high == np.inf:
+        return f"{low}+"
+    return str(low) if high == low + 1 else f"{low} to {high - 1}"
+
+
+def by_size(size: np.ndarray, hit: np.ndarray) -> list[RateBySize]:
+    rows: list[RateBySize] = []
     for low, high in itertools.pairwise((*BIN_EDGES, np.inf)):
         if (within := (size >= low) & (size < high)).any():
-            label = f"{low}+" if high == np.inf else str(low) if high == low + 1 else f"{low} to {high - 1}"
-            rows.append({"size": label, "trips": int(within.sum()), "share": float(hit[within].mean())})
+            rows.append(
+                {"size": _size_label(low, high), "trips": int(within.sum()), "share": float(hit[within].mean())}
+            )
     return rows
 
 
-def summary(linked: Linked, candidates: float) -> dict[str, Any]:
-    hits, tried = (each[np.unique(linked.user)] for each in tally(linked.user, linked.hit))
-    return {
-        "people": len(tried),
-        "chance": 1 / candidates,
-        "pooled": share_of_people(linked.person, linked.person_hit)
-        | {"median_trips": float(np.median(tried / np.unique(linked.person, return_counts=True)[1]))},
-        "single": rate(linked.user, linked.hit),
-        "exposed": exposed(hits, tried),
-        "hpl": metrics.hpl(hits / tried).tolist(),
-        "hpl_equal_risk": metrics.hpl_of_equal_risk(tried, float((hits / tried).mean())).tolist(),
-    }
+def summary(linked: Linked, candidates: float) -> AttackResult:
+    hits, tried = tally(linked.trip_user, linked.trip_hit)
+    hits = hits[tried > 0]
+    tried = tried[tried > 0]
+    _, turns = np.unique(linked.person, return_counts=True)
+    pooled = share_of_people(linked.person, linked.person_hit)
+    pooled["median_trips"] = float(np.median(tried / turns))
+    return AttackResult(
+        people=len(tried),
+        chance=1 / candidates,
+        pooled=pooled,
+        single=rate(linked.trip_user, linked.trip_hit),
+        exposed=exposed(hits, tried),
+        hpl=metrics.hpl(hits / tried).tolist(),
+        hpl_equal_risk=metrics.hpl_of_equal_risk(tried, float((hits / tried).mean())).tolist(),
+    )
+
+
+def by_user(real: Trajectories, users: pa.Array, attacks: Mapping[str, Sequence[Linked]]) -> pa.Table:
+    """From each attacker's turns. The most exposed come first."""
+    nobody = Linked(np.zeros(0, int), np.zeros(0, bool), np.zeros(0, int), np.zeros(0, bool))
+    is_assessed = np.zeros(len(users), bool)
+    columns = {}
+    for name, turns in attacks.items():
+        linked = Linked.join([nobody, *turns])
+        units = {"trips": (linked.trip_user, linked.trip_hit), "pooled": (linked.person, linked.person_hit)}
+        for unit, (user, hit) in units.items():
+            hits, tried = tally(user, hit, len(users))
+            columns[f"{name}_{unit}_tested"] = tried
+            columns[f"{name}_{unit}_linked_share"] = pa.array(hits / np.maximum(tried, 1), mask=tried == 0)
+            is_assessed |= tried > 0
+    status = pa.array(np.where(is_assessed, "assessed", "not assessed"), pa.string())
+    table = pa.table({"user": users, "status": status, "trips": np.bincount(real.user)[: len(users)]} | columns)
+    return table.sort_by([("same_period_trips_linked_share", "descending")])
+
+
+def _is_singled_out(known: Sequence[np.ndarray], holders_by_visit: sparse.csr_array) -> np.ndarray:
+    """For each set of known visits, whether only one holder made them all."""
+    sizes = np.array([len(visits) for visits in known])
+    entries = np.ones(sizes.sum(), np.int8), np.concatenate(known), ragged.offsets_of(sizes)
+    matches = sparse.csr_array(entries, (len(known), holders_by_visit.shape[0])) @ holders_by_visit
+    row = np.repeat(np.arange(len(known)), np.diff(matches.indptr))
+    return np.bincount(row, matches.data == sizes[row]) == 1
 
 
 def unicity(trips: Trajectories, holder: np.ndarray, random: np.random.Generator) -> dict[str, float]:
@@ -85,33 +134,22 @@ def unicity(trips: Trajectories, holder: np.ndarray, random: np.random.Generator
 
     After de Montjoye et al. 2013. One with fewer points is known by all that they have.
     """
-    key, who = ragged.mix(trips.cell, trips.time_us // clock.HOUR_US), holder[trips.trajectory_index]
-    fresh = ragged.changes(who, key)
-    keys, column = np.unique(key[fresh], return_inverse=True)
-    present = sparse.csr_array((np.ones(len(column), bool), (who[fresh], column))).astype(np.int8)
-    asked = np.resize(random.permutation(np.unique(who)), UNICITY_DRAWS)
-    own = [
-        random.choice(
-            present.indices[present.indptr[a] : present.indptr[a + 1]],
-            min(max(KNOWN_POINTS), present.indptr[a + 1] - present.indptr[a]),
-            replace=False,
-        )
-        for a in asked
-    ]
-    visitors, shares = present.T.tocsr(), {}
+    visit = ragged.mix(trips.cell, trips.time_us // clock.HOUR_US)
+    holder_of_point = holder[trips.trajectory_index]
+    is_new = ragged.changes(holder_of_point, visit)
+    _, column = np.unique(visit[is_new], return_inverse=True)
+    visits = sparse.csr_array((np.ones(len(column), bool), (holder_of_point[is_new], column))).astype(np.int8)
+
+    def some_visits_of(holder: int) -> np.ndarray:
+        own = visits.indices[visits.indptr[holder] : visits.indptr[holder + 1]]
+        return random.choice(own, min(max(KNOWN_POINTS), len(own)), replace=False)
+
+    drawn = [some_visits_of(each) for each in np.resize(random.permutation(np.unique(holder_of_point)), UNICITY_DRAWS)]
+    holders_by_visit = visits.T.tocsr()
+    shares = {}
     for count in KNOWN_POINTS:
-        alone = []
-        for first in range(0, len(own), 200):  # A cell that everybody shares would make one product vast.
-            known = [points[:count] for points in own[first : first + 200]]
-            sizes = np.array(list(map(len, known)))
-            matches = (
-                sparse.csr_array(
-                    (np.ones(sizes.sum(), np.int8), np.concatenate(known), ragged.offsets_of(sizes)),
-                    (len(known), len(keys)),
-                )
-                @ visitors
-            )
-            row = np.repeat(np.arange(len(known)), np.diff(matches.indptr))
-            alone.append(np.bincount(row, matches.data == sizes[row]) == 1)
-        shares[str(count)] = float(np.concatenate(alone).mean())
+        pieces = ([drawn[row][:count] for row in rows] for rows in ragged.pieces(len(drawn), DRAWS_AT_ONCE))
+        shares[str(count)] = float(
+            np.concatenate([_is_singled_out(known, holders_by_visit) for known in pieces]).mean()
+        )
     return shares

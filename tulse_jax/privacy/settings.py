@@ -3,7 +3,7 @@
 import dataclasses
 
 from tulse_jax.core.settings import Settings, setting
-from tulse_jax.dummies.settings import GENERATORS
+from tulse_jax.dummies.settings import GENERATORS, check_generator, listed
 
 MECHANISMS = {
     "none": (),
@@ -11,7 +11,7 @@ MECHANISMS = {
     "times": ("hours",),
     "noise": ("meters",),
     "rare_places": ("meters", "min_users"),
-    "dummies": ("k", "generator", "detector"),
+    "dummies": ("k", "generator", "detector", "detector_model"),
 }
 """Each one's own settings."""
 
@@ -25,13 +25,18 @@ class Protection(Settings):
     hours: float = setting(24.0, "times: round down to this many hours, in --timezone.", least=1 / 3600, most=1e6)
     min_users: int = setting(5, "rare_places: drop the places that fewer users visit.", least=2)
     k: int = setting(4, "dummies: how many for each trajectory.", least=1, most=100)
-    generator: str = setting("adtga", "dummies: how to make them.", choices=GENERATORS)
+    generator: str = setting("adtga", f"dummies: how to make them. One of: {', '.join(GENERATORS)}, or module:Class.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_generator(self.generator, "generator")
 
 
 @dataclasses.dataclass(frozen=True)
 class ReleaseSettings(Settings):
     pseudonyms: bool = setting(False, "Also give each person one random identifier. It makes linking far easier.")
     detector: str | None = setting(None, "dummies: a detector's work folder. Keeps those that fool it best.")
+    detector_model: str | None = setting(None, "dummies: the module:Class of a --detector from your own package.")
     seed: int | None = setting(
         None, "Seed of the noise. Whoever knows it can undo it. Unset: from the system.", least=0
     )
@@ -42,3 +47,13 @@ class AuditSettings(Settings):
     folds: int = setting(4, "Each trip is held out once, in one of this many turns.", least=2, most=20)
     protections: bool = setting(True, "Also try the protections, which takes most of the time.")
     seed: int = setting(0, "Seed of the attack and of the trial protections.", least=0, most=2**31 - 1)
+    attacker: str = setting(
+        "evidence:candidates=32:training_points=120000",
+        "The linker that attacks, by name or as module:Class, with any settings after colons.",
+    )
+    generators: str = setting("", "Further dummy generators to try, by name or as module:Class, with commas between.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in listed(self.generators):
+            check_generator(name, "generators")

@@ -3,27 +3,33 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tulse_jax.core.errors import TooLittleData
-from tulse_jax.data.holdout import Holdout
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking.evidence.linker import EvidenceLinker
-from tulse_jax.privacy import attack, dummy_sets, mechanisms, risk, unmasking, utility
-from tulse_jax.privacy.settings import Protection
+from tulse_jax.dummies.settings import listed
+from tulse_jax.linking.linker import score_all
+from tulse_jax.privacy import dummy_sets, mechanisms, risk, unmasking, utility
+from tulse_jax.privacy.attack import Attack, Attacker, Linked, as_linker_input, averaged_by_minute
+from tulse_jax.privacy.dummy_sets import DummyScorer
+from tulse_jax.privacy.results import DummyResult, TrialResult
+from tulse_jax.privacy.settings import AuditSettings, Protection
 
 PROTECTIONS = {
     "No protection": Protection("none"),
-    **{f"Cells of {m:,} m": Protection("cells", meters=m) for m in (500, 2000, 10_000)},
-    **{
-        f"Times to {name}": Protection("times", hours=h)
-        for name, h in (("the hour", 1), ("the day", 24), ("30 days", 720))
-    },
-    **{f"Noise of {m:,} m": Protection("noise", meters=m) for m in (200, 500, 2000)},
-    **{f"Places with {n}+ visitors only": Protection("rare_places", meters=200, min_users=n) for n in (3, 10)},
+    "Cells of 500 m": Protection("cells", meters=500),
+    "Cells of 2,000 m": Protection("cells", meters=2000),
+    "Cells of 10,000 m": Protection("cells", meters=10_000),
+    "Times to the hour": Protection("times", hours=1),
+    "Times to the day": Protection("times", hours=24),
+    "Times to 30 days": Protection("times", hours=720),
+    "Noise of 200 m": Protection("noise", meters=200),
+    "Noise of 500 m": Protection("noise", meters=500),
+    "Noise of 2,000 m": Protection("noise", meters=2000),
+    "Places with 3+ visitors only": Protection("rare_places", meters=200, min_users=3),
+    "Places with 10+ visitors only": Protection("rare_places", meters=200, min_users=10),
 }
 DUMMIES = {
     "1 ADTGA-style dummy": Protection("dummies", k=1),
@@ -35,109 +41,140 @@ FILTERED = "4 ADTGA-style dummies, filtered"
 DUMMIED_POINTS = 200_000
 
 
-@dataclasses.dataclass
 class Trials:
-    """On one turn of the rotation, whose attacker is `linker`, and on the past-only split."""
+    """On one turn of the cross-validation, and on the past-only split."""
 
-    real: Trajectories
-    settings: DataSettings
-    attacker: attack.Attacker
-    linker: EvidenceLinker
-    turn: Holdout
-    past: tuple[EvidenceLinker, Holdout] | None
+    def __init__(
+        self,
+        real: Trajectories,
+        preparing: DataSettings,
+        attacker: Attacker,
+        same_period: Attack,
+        past_only: Attack | None,
+        settings: AuditSettings,
+    ) -> None:
+        self._real = real
+        self._preparing = preparing
+        self._attacker = attacker
+        self._same_period = same_period
+        self._past_only = past_only
+        self._settings = settings
+        self._random = np.random.default_rng(settings.seed)
+        self._users = attacker.context.users
+        self._unprotected = as_linker_input(real, preparing)
+        self._has_top_place = np.bincount(real.user, real.lengths, self._users) >= utility.LEAST_POINTS
+        self._top_places = self._top_places_in(real)
 
-    def __post_init__(self) -> None:
-        self._random, self._users = np.random.default_rng(self.attacker.seed), len(self.attacker.users)
-        self._clean = attack.noted(self.real, self.settings)
-        self._top_places = utility.top_places(self.real, self._users, utility.PLACE_METERS)
-        self._top_places[np.bincount(self.real.user, self.real.lengths, self._users) < utility.LEAST_POINTS] = np.nan
-
-    def all(self) -> Iterator[dict[str, Any]]:
+    def all(self) -> Iterator[TrialResult]:
         for name, protection in PROTECTIONS.items():
-            yield {"name": name, **self.of(protection)}
+            yield self.of_mechanism(name, protection)
+
         # The detector that judges is trained on other people than the one that filters.
-        halves = (self.real.take(self.turn.known & (self.real.user % 2 == half)) for half in (0, 1))
-        judge, sieve = (unmasking.train_suspicion(half, self.attacker) for half in halves)
-        for name, protection in DUMMIES.items():
-            try:
-                yield {"name": name, **self.of_dummies(protection, judge, None)}
-            except TooLittleData:  # There is nobody to replay, or too few places.
-                continue
-        if judge and sieve:
-            with contextlib.suppress(TooLittleData):
-                yield {"name": FILTERED, **self.of_dummies(Protection("dummies"), judge, sieve)}
-
-    def _link(
-        self, linker: EvidenceLinker, holdout: Holdout, gallery: Trajectories, seen: Trajectories
-    ) -> attack.Linked:
-        """The better of the attacker as it was, and after practice on trips protected in this way."""
-        known, tested, disguised = (gallery.take(holdout.known), seen.take(holdout.tested), seen.take(holdout.known))
-        linker.use_gallery(known, self._users)
-        tries = [attack.link(linker, tested)]
-        if seen is not self._clean and holdout is self.turn:
-            with contextlib.suppress(TooLittleData):  # The protection may leave nothing to practise on.
-                tries.append(attack.link(self.attacker.adapt(linker, known, disguised), tested))
-        pooled = max(tries, key=lambda linked: linked.person_hit.sum())
-        return dataclasses.replace(pooled, hit=max((linked.hit for linked in tries), key=np.sum))
-
-    def of(self, protection: Protection) -> dict[str, Any]:
-        released = mechanisms.protect(self.real, protection, self._random, self.attacker.reading.timezone)
-        is_noise = protection.mechanism == "noise"
-        seen = self._clean
-        if released is not self.real:
-            seen = attack.noted(attack.averaged_by_minute(released) if is_noise else released, self.settings)
-        # What the attacker knows is unprotected. It coarsens that too, where this makes the two match.
-        gallery = seen if protection.mechanism in ("cells", "times") else self._clean
-        published = self.real
-        if protection.mechanism == "rare_places":
-            gallery = attack.noted(mechanisms.coarser_cells(self.real, protection.meters), self.settings)
-            published = self.real.only_points(
-                mechanisms.at_common_places(self.real, protection.meters, protection.min_users)
-            )
-        past = self.past and self._link(*self.past, gallery, seen)
-        found = utility.top_places(released, self._users, max(utility.PLACE_METERS, protection.meters * is_noise))
-        return _row(protection, self._link(self.linker, self.turn, gallery, seen), self.real, released) | {
-            "meters_moved": utility.mean_meters_moved(published, released),
-            "past_only": past and {"pooled": float(past.person_hit.mean()), "single": float(past.hit.mean())},
-            "top_place_error_meters": utility.top_place_error_meters(self._top_places, found),
+        known = self._real.take(self._same_period.holdout.known)
+        judge_detector = unmasking.train_detector(known.take(known.user % 2 == 0), self._settings.seed)
+        filter_detector = unmasking.train_detector(known.take(known.user % 2 == 1), self._settings.seed)
+        own = {
+            f"4 dummies by {name}": Protection("dummies", generator=name) for name in listed(self._settings.generators)
         }
+        for name, protection in (DUMMIES | own).items():
+            with contextlib.suppress(TooLittleData):  # There is nobody to replay, or there are too few places.
+                yield self.of_dummies(name, protection, judge_detector)
+        if judge_detector and filter_detector:
+            with contextlib.suppress(TooLittleData):
+                yield self.of_dummies(FILTERED, Protection("dummies"), judge_detector, filter_detector)
+
+    def _top_places_in(self, real: Trajectories) -> np.ndarray:
+        places = utility.top_places(real, self._users, utility.PLACE_METERS)
+        return np.where(self._has_top_place[:, None], places, np.nan)
+
+    def _link(self, attack: Attack, gallery: Trajectories, queries: Trajectories, adapts: bool) -> Linked:
+        """The better of the attacker as it was, and after practice on protected trips."""
+        known = gallery.take(attack.holdout.known)
+        models = [attack.fitted]
+        if adapts:
+            with contextlib.suppress(TooLittleData):  # The protection may leave nothing to practise on.
+                adapted = self._attacker.adapted(attack.fitted, known, queries.take(attack.holdout.known))
+                models += [adapted] if adapted else []
+        tested = queries.take(attack.holdout.tested)
+        tries = [self._attacker.link(model.with_gallery(known), tested) for model in models]
+        best_on_people = max(tries, key=lambda linked: linked.person_hit.sum())
+        best_on_trips = max(tries, key=lambda linked: linked.trip_hit.sum())
+        return dataclasses.replace(best_on_people, trip_hit=best_on_trips.trip_hit)
+
+    def of_mechanism(self, name: str, protection: Protection) -> TrialResult:
+        real = self._real
+        released = mechanisms.protect(real, protection, self._random, self._attacker.context.timezone)
+        is_noise = protection.mechanism == "noise"
+        queries = as_linker_input(averaged_by_minute(released) if is_noise else released, self._preparing)
+
+        # What the attacker knows is unprotected. It coarsens that too, where this makes the two match.
+        gallery = queries if protection.mechanism in ("cells", "times") else self._unprotected
+        published = real
+        if protection.mechanism == "rare_places":
+            gallery = as_linker_input(mechanisms.coarser_cells(real, protection.meters), self._preparing)
+            published = real.only_points(mechanisms.at_common_places(real, protection.meters, protection.min_users))
+
+        row = _row(
+            name,
+            protection,
+            self._link(self._same_period, gallery, queries, adapts=released is not real),
+            real,
+            released,
+        )
+        if self._past_only:
+            past = self._link(self._past_only, gallery, queries, adapts=False)
+            row["past_only"] = {"pooled": float(past.person_hit.mean()), "single": float(past.trip_hit.mean())}
+        spread_meters = max(utility.PLACE_METERS, protection.meters) if is_noise else utility.PLACE_METERS
+        found = utility.top_places(released, self._users, spread_meters)
+        row["top_place_error_meters"] = utility.top_place_error_meters(self._top_places, found)
+        row["meters_moved"] = utility.mean_meters_moved(published, released)
+        return row
 
     def of_dummies(
-        self, protection: Protection, judge: dummy_sets.Suspicion | None, sieve: dummy_sets.Suspicion | None
-    ) -> dict[str, Any]:
-        rows = np.random.default_rng(self.attacker.seed).permutation(np.flatnonzero(self.turn.tested))
-        rows = np.sort(rows[: max(1, np.searchsorted(np.cumsum(self.real.lengths[rows]), DUMMIED_POINTS))])
-        real, size = self.real.take(rows), protection.k + 1
-        sets = dummy_sets.with_dummies(real, protection, self.real, self._random, sieve)
-        seen = attack.noted(sets, self.settings)
-        self.linker.use_gallery(self._clean.take(self.turn.known), self._users)
-        scores = attack.scores_of(self.linker, seen)
-        assert scores.absent is not None
-        doubts = {"linker": -np.exp(scores.log_probability).max(1) * (1 - scores.absent)}
-        picks = unmasking.picks(sets, size, doubts | ({"detector": judge(sets)} if judge else {}), self._random)
-        strongest = max(picks, key=lambda name: picks[name][1])
-        chosen = np.arange(len(real)) * size + picks[strongest][0]
-        linked = attack.link(self.linker, seen.take(chosen))
-        true = utility.top_places(real, self._users, utility.PLACE_METERS)
+        self,
+        name: str,
+        protection: Protection,
+        judge_detector: DummyScorer | None,
+        filter_detector: DummyScorer | None = None,
+    ) -> TrialResult:
+        """The attacker picks one member of each set as the real one, and links that."""
+        holdout = self._same_period.holdout
+        rows = np.random.default_rng(self._settings.seed).permutation(np.flatnonzero(holdout.tested))
+        rows = np.sort(rows[: max(1, np.searchsorted(np.cumsum(self._real.lengths[rows]), DUMMIED_POINTS))])
+        real = self._real.take(rows)
+        size = protection.k + 1
+        sets = dummy_sets.with_dummies(real, protection, self._real, self._random, filter_detector)
+        queries = as_linker_input(sets, self._preparing)
+
+        scorer = self._same_period.fitted.with_gallery(self._unprotected.take(holdout.known))
+        scores = score_all(scorer, queries, self._users)
+        confidence = np.exp(scores.log_probability).max(1) * (1 if scores.absent is None else 1 - scores.absent)
+        dummy_scores = {"linker": -confidence} | ({"detector": judge_detector(sets)} if judge_detector else {})
+        picks = unmasking.picks(sets, size, dummy_scores, self._random)
+        best = max(picks.values(), key=lambda pick: pick.success)
+        chosen = np.arange(len(real)) * size + best.member
+
+        row = _row(name, protection, self._attacker.link(scorer, queries.take(chosen)), real, sets)
         found = utility.top_places(sets.take(chosen), self._users, utility.PLACE_METERS)
-        return _row(protection, linked, real, sets) | {
-            "meters_moved": 0.0,
-            "past_only": None,
-            "top_place_error_meters": utility.top_place_error_meters(true + 0 * self._top_places, found),
-            "dummies": {
-                "promised": size,
-                "anonymity": min(size, 1 / max(picks[strongest][1], 1e-9)),
-                "real_found": {name: share for name, (_, share) in picks.items()},
-                "sampled": bool(len(rows) < self.turn.tested.sum()),
-            },
-        }
+        row["top_place_error_meters"] = utility.top_place_error_meters(self._top_places_in(real), found)
+        row["dummies"] = DummyResult(
+            promised=size,
+            anonymity=1 / max(best.success, 1 / size),
+            real_found={way: pick.success for way, pick in picks.items()},
+            sampled=bool(len(rows) < holdout.tested.sum()),
+        )
+        return row
 
 
-def _row(protection: Protection, linked: attack.Linked, real: Trajectories, released: Trajectories) -> dict[str, Any]:
-    return {
-        "settings": dataclasses.asdict(protection),
-        "pooled": risk.share_of_people(linked.person, linked.person_hit),
-        "single": risk.rate(linked.user, linked.hit),
-        "map_change": utility.visit_map_change(real, released),
-        "points_removed": max(0.0, 1 - len(released.cell) / len(real.cell)),
-    }
+def _row(name: str, protection: Protection, linked: Linked, real: Trajectories, released: Trajectories) -> TrialResult:
+    return TrialResult(
+        name=name,
+        settings=dataclasses.asdict(protection),
+        pooled=risk.share_of_people(linked.person, linked.person_hit),
+        single=risk.rate(linked.trip_user, linked.trip_hit),
+        past_only=None,
+        top_place_error_meters=None,
+        meters_moved=0.0,
+        map_change=utility.visit_map_change(real, released),
+        points_removed=max(0.0, 1 - len(released.cell) / len(real.cell)),
+    )

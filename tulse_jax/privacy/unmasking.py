@@ -1,33 +1,40 @@
 """Finding the real track in a set of dummies. Sharing timestamps is what gives a set away."""
 
-import numpy as np
+from typing import NamedTuple
 
-from tulse_jax.core import ragged, storage
+import numpy as np
+from jaxtyping import Integer
+
+from tulse_jax.core import ragged
 from tulse_jax.core.console import silenced
 from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.crowd_detector import CrowdDetector
-from tulse_jax.dummies.detect import suspicion_of
-from tulse_jax.dummies.settings import DetectorSettings
+from tulse_jax.dummies.detect import dummy_scorer
 from tulse_jax.dummies.tracks import cut_tracks
-from tulse_jax.privacy.attack import Attacker
-from tulse_jax.privacy.dummy_sets import Suspicion
-from tulse_jax.training.settings import TrainSettings
+from tulse_jax.privacy.dummy_sets import DummyScorer
+from tulse_jax.training.method import Context
 
 LEAST_TRACKS = 200
 MOST_POINTS = 4_000_000
 SAME_METERS = 10.0
 
 
-def train_suspicion(known: Trajectories, attacker: Attacker) -> Suspicion | None:
-    """None where the data is too sparse for a detector."""
-    known, settings = (known.take(np.arange(0, len(known), 1 + len(known.cell) // MOST_POINTS)), DetectorSettings())
-    if not len(known) or len(tracks := cut_tracks(known, settings.max_gap_seconds)) < LEAST_TRACKS:
+class Pick(NamedTuple):
+    member: Integer[np.ndarray, " sets"]
+    """The one that is taken for real."""
+    success: float
+
+
+def train_detector(known: Trajectories, seed: int) -> DummyScorer | None:
+    """None where the data is too sparse for one."""
+    detector = CrowdDetector(seed=seed)
+    sample = known.take(np.arange(0, len(known), ragged.stride_for(len(known.cell), MOST_POINTS)))
+    if not len(sample) or len(tracks := cut_tracks(sample, detector.max_gap_seconds)) < LEAST_TRACKS:
         return None
-    detector = CrowdDetector(settings, TrainSettings(seed=attacker.seed))
-    with storage.scratch_folder(attacker.workdir) as scratch, silenced():
-        detector.fit(tracks, lambda: None, storage.locate(scratch))
-    return suspicion_of(detector)
+    with silenced():
+        fitted = detector.fit(tracks, tracks.take(slice(0)), Context())
+    return dummy_scorer(fitted, detector.max_gap_seconds)
 
 
 def _gaps_meters(sets: Trajectories, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,17 +48,17 @@ def _gaps_meters(sets: Trajectories, size: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def picks(
-    sets: Trajectories, size: int, doubts: dict[str, np.ndarray], random: np.random.Generator
-) -> dict[str, tuple[np.ndarray, float]]:
-    """For each way of judging: the member that it takes for real in each set, and how often that is right.
+    sets: Trajectories, size: int, dummy_scores: dict[str, np.ndarray], random: np.random.Generator
+) -> dict[str, Pick]:
+    """By geometry and by each way of scoring: the member with the lowest score.
 
     A dummy that never leaves the real track hides nothing, so picking it counts as right.
     """
     closest, furthest = _gaps_meters(sets, size)
     results = {}
     # Dummies are made from the real track, which therefore passes closest to the rest.
-    for name, doubt in ({"geometry": closest.sum(2)} | doubts).items():
-        ranked = np.nan_to_num(doubt.reshape(-1, size), nan=np.inf)
+    for name, scores in ({"geometry": closest.sum(2)} | dummy_scores).items():
+        ranked = np.nan_to_num(scores.reshape(-1, size), nan=np.inf)
         pick = np.lexsort((random.random(ranked.shape), ranked))[:, 0]
-        results[name] = pick, float((furthest[np.arange(len(pick)), 0, pick] < SAME_METERS).mean())
+        results[name] = Pick(pick, float((furthest[np.arange(len(pick)), 0, pick] < SAME_METERS).mean()))
     return results

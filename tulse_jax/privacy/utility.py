@@ -8,8 +8,11 @@ from tulse_jax.data.trajectories import Trajectories
 
 MAP_METERS = 250.0
 PLACE_METERS = 100.0
-LEAST_POINTS, MOST_POINTS = 10, 3000
+LEAST_POINTS = 10
+MOST_POINTS = 3000
 SAMPLED_POINTS = 1_000_000
+MEAN_SHIFT_STEPS = 20
+BANDWIDTH_OVER_SPREAD = 0.7
 
 
 def visit_map_change(real: Trajectories, released: Trajectories) -> float:
@@ -34,23 +37,25 @@ def mean_meters_moved(real: Trajectories, released: Trajectories) -> float:
 
 def top_places(trips: Trajectories, users: int, spread_meters: float) -> np.ndarray:
     """[users, 2], or NaN: where each person's points are densest, by mean shift from their busiest block."""
-    user = trips.user[trips.trajectory_index]
+    user = trips.user_index
     counts = np.bincount(user, minlength=users)
     some = np.flatnonzero(ragged.positions(counts) % (1 + counts[user] // MOST_POINTS) == 0)
-    user, degrees = user[some], np.stack([trips.latitude[some], trips.longitude[some]], -1)
+    user = user[some]
+    degrees = np.stack([trips.latitude[some], trips.longitude[some]], -1)
     _, block, visits = np.unique(
         ragged.mix(user, grid.cell_index(degrees[:, 0], degrees[:, 1], 2 * spread_meters)),
         return_inverse=True,
         return_counts=True,
     )
-    origin, busiest = np.full((users, 2), np.nan), ragged.rank_within(user, -visits[block]) == 0
+    origin = np.full((users, 2), np.nan)
+    busiest = ragged.rank_within(user, -visits[block]) == 0
     origin[user[busiest]] = degrees[busiest]
-    meters, center = grid.local_meters(degrees, origin[user]), np.zeros((users, 2))
-    for _ in range(20):
-        weight = np.exp(-np.square(meters - center[user]).sum(1) / (2 * (spread_meters * 0.7) ** 2))
-        center = np.stack([np.bincount(user, weight * axis, users) for axis in meters.T], -1) / (
-            np.bincount(user, weight, users)[:, None] + 1e-300
-        )
+    meters = grid.local_meters(degrees, origin[user])
+    center = np.zeros((users, 2))
+    for _ in range(MEAN_SHIFT_STEPS):
+        weight = np.exp(-np.square(meters - center[user]).sum(1) / (2 * (spread_meters * BANDWIDTH_OVER_SPREAD) ** 2))
+        weighted_sum = np.stack([np.bincount(user, weight * axis, users) for axis in meters.T], -1)
+        center = weighted_sum / (np.bincount(user, weight, users)[:, None] + np.finfo(float).tiny)
     return grid.at_meters(center, origin)
 
 

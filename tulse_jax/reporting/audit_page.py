@@ -23,7 +23,9 @@ def percent(share: float) -> str:
     """Never rounds to all or to none unless that is so."""
     if 0 < share < 0.001:
         return "under 0.1%"
-    return "over 99%" if 0.99 < share < 1 else f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
 
 
 def _embedded(figure: Figure) -> str:
@@ -38,7 +40,7 @@ def _trade_off(rows: list[dict[str, Any]], attack: str, title: str) -> Figure:
     for (mechanism, label), marker in zip(FAMILIES.items(), "osD^v", strict=True):
         family = [row for row in rows if row["settings"]["mechanism"] == mechanism]
         points = [100 * row["map_change"] for row in family], [100 * row[attack]["share"] for row in family]
-        axes.plot(*points, marker + "-" * (mechanism != "dummies"), label=label, clip_on=False)
+        axes.plot(*points, marker if mechanism == "dummies" else f"{marker}-", label=label, clip_on=False)
     axes.set(xlabel="Change in the visit map (%)", ylabel="Still linked (%)", xlim=(-2, 102), ylim=(0, 102))
     axes.legend(fontsize="small")
     return figure
@@ -56,6 +58,6 @@ def render(results: dict[str, Any]) -> str:
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters |= {"percent": percent, "number": "{:,.0f}".format}
-    return pages.get_template("report.html").render(
+    return pages.get_template("audit_page.html").render(
         **results, figures={name: _embedded(f) for name, f in figures.items()}
     )

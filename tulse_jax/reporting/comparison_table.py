@@ -10,45 +10,75 @@ from tulse_jax.core import storage, tables
 from tulse_jax.core.console import say
 from tulse_jax.core.version import code_version
 
-HEADINGS = (
-    "Model",
-    "ACC@1 (95%)",
-    "SD of seeds",
-    "ACC@5",
-    "ACC@1 seen",
-    "Macro-F1",
-    "From best (95%)",
-    "Fit, s",
-    "Notes",
-)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
+Row = dict[str, Any]
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    accuracy = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * row[key] for key in ("acc@1", "acc@1_low", "acc@1_high")))
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{100 * value:.1f}"
+
+
+def _seconds(value: float | None) -> str:
+    return "" if value is None else f"{value:.0f}"
+
+
+def _with_interval(row: Row, name: str, sign: str = "") -> str:
+    value, low, high = (f"{100 * row[key]:{sign}.1f}" for key in (name, f"{name}_low", f"{name}_high"))
+    return f"{value} ({low} to {high})"
+
+
+def _linker_cells(row: Row) -> dict[str, str]:
+    return {
+        "ACC@1 (95%)": _with_interval(row, "acc@1"),
+        "SD of runs": _percent(row["acc@1_std"]),
+        "ACC@5": _percent(row["acc@5"]),
+        "ACC@1 seen": _percent(row["acc@1_seen"]),
+        "Macro-P": _percent(row["macro_precision"]),
+        "Macro-R": _percent(row["macro_recall"]),
+        "Macro-F1": _percent(row["macro_f1"]),
+        "From best (95%)": _with_interval(row, "gap", "+") if row["gap_low"] or row["gap_high"] else "",
+        "Val. ACC@1": _percent(row["validation_acc@1"]),
+        "Val. F1": _percent(row["validation_macro_f1"]),
+    }
+
+
+def _detector_cells(row: Row) -> dict[str, str]:
+    caught = [name for name in row if name.startswith("caught_") and not name.endswith("_std")]
+    return {
+        "AUC": _percent(row["auc"]),
+        "SD of runs": _percent(row["auc_std"]),
+        "False alarms": _percent(row["false_alarms"]),
+        **{name.removeprefix("caught_"): _percent(row[name]) for name in caught},
+        "Macro-P": _percent(row["macro_precision"]),
+        "Macro-R": _percent(row["macro_recall"]),
+        "Macro-F1": _percent(row["macro_f1"]),
+        "Val. AUC": _percent(row["validation_auc"]),
+        "Val. false alarms": _percent(row["validation_false_alarms"]),
+    }
+
+
+def _cells(row: Row) -> dict[str, str]:
     other_code = [version for version in row["code"].split() if version != code_version()]
-    gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * row[key] for key in ("gap", "gap_low", "gap_high")))
     notes = {
         "dates": row["uses_dates"],
-        "outside": row["fit_seconds"] is None,
+        "outside": not row["code"],
         "capped": row["capped"],
         "one run": row["runs"] == 1,
-        f"made by other code: {' '.join(other_code)}": bool(other_code),
+        f"made by other code: {' '.join(other_code)}": other_code,
     }
-    return [
-        row["model"],
-        accuracy,
-        "" if row["acc@1_std"] is None else f"{100 * row['acc@1_std']:.1f}",
-        *(f"{100 * row[name]:.1f}" for name in ("acc@5", "acc@1_seen", "macro_f1")),
-        gap if row["gap_low"] or row["gap_high"] else "",
-        "" if row["fit_seconds"] is None else f"{row['fit_seconds']:.0f}",
-        ", ".join(note for note, holds in notes.items() if holds),
-    ]
+    return {
+        "Model": row["model"],
+        **(_linker_cells(row) if "acc@1" in row else _detector_cells(row)),
+        "Train, s": _seconds(row["train_seconds"]),
+        "Other, s": _seconds(row["other_seconds"]),
+        "Notes": ", ".join(note for note, holds in notes.items() if holds),
+    }
 
 
 def _markdown(rows: list[list[str]], caption: str) -> str:
     lines = ["| " + " | ".join(re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", cell) for cell in row) + " |" for row in rows]
-    return "\n".join([caption, "", lines[0], "|---" * len(HEADINGS) + "|", *lines[1:], ""])
+    return "\n".join([caption, "", lines[0], "|---" * len(rows[0]) + "|", *lines[1:], ""])
 
 
 def _latex(rows: list[list[str]], caption: str) -> str:
@@ -56,13 +86,15 @@ def _latex(rows: list[list[str]], caption: str) -> str:
         return re.sub(r"[\\~^&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), text)
 
     lines = ["{}" + " & ".join(map(escaped, row)) + r" \\" for row in rows]
+    alignment = "l" + "r" * (len(rows[0]) - 2) + "l"
     return "\n".join(
-        [f"% {caption}", r"\begin{tabular}{lrrrrrrrl}", lines[0], r"\hline", *lines[1:], r"\end{tabular}", ""]
+        [f"% {caption}", rf"\begin{{tabular}}{{{alignment}}}", lines[0], r"\hline", *lines[1:], r"\end{tabular}", ""]
     )
 
 
 def write_all(summary: pa.Table, folder: epath.Path, caption: str) -> None:
-    rows = [list(HEADINGS), *map(_cells, summary.to_pylist())]
+    cells = [_cells(row) for row in summary.to_pylist()]
+    rows = [list(cells[0]), *(list(row.values()) for row in cells)]
     tables.write_tables([summary], folder / "compare.csv")
     for ending, render in (("md", _markdown), ("tex", _latex)):
         with storage.write_whole(folder / f"compare.{ending}") as file:

@@ -1,12 +1,18 @@
 """Figures, drawn without a screen."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tulse_jax.core import storage
-from tulse_jax.training.progress import Progress
+
+
+def titled(text: str, is_simulated: bool) -> str:
+    return f"{text} (simulated data)" if is_simulated else text
 
 
 def new_figure(title: str, panels: int = 1) -> tuple[Figure, list[Axes]]:
@@ -24,13 +30,14 @@ def save(figure: Figure, path: epath.Path) -> None:
         figure.savefig(file, format="png")
 
 
-def learning_curve(progress: Progress, title: str) -> Figure:
+def learning_curve(metrics: Mapping[str, Any], title: str) -> Figure:
     figure, (loss, score) = new_figure(title, panels=2)
-    epochs = np.arange(1, progress.epochs + 1)
-    loss.plot(epochs, progress.losses, marker=".")
+    curves = metrics["curves"]
+    epochs = np.arange(len(curves["train_loss"])) + 1
+    loss.plot(epochs, curves["train_loss"], marker=".")
     loss.set(xlabel="Epoch", ylabel="Training loss")
-    score.plot(epochs, np.array(progress.scores, float), marker=".")
-    score.axvline(progress.best_epoch, color="gray", linestyle="--", label="kept")
+    score.plot(epochs, np.array(curves["validation_score"], float), marker=".")
+    score.axvline(metrics["best_epoch"], color="gray", linestyle="--", label="kept")
     score.set(xlabel="Epoch", ylabel="Validation score")
     score.legend()
     return figure

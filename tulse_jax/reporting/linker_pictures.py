@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import grid
+from tulse_jax.data.parts import OnDisk
 from tulse_jax.data.shards import Dataset
-from tulse_jax.linking.neural import encodings
-from tulse_jax.reporting.figures import new_figure
+from tulse_jax.linking import encodings
+from tulse_jax.reporting.figures import new_figure, titled
 
 
 def hpl_figure(curves: Mapping[str, Sequence[float]], equal_risk: Sequence[float] | None, title: str) -> Figure:
@@ -41,14 +42,17 @@ def _percentiles(curve: Sequence[float]) -> np.ndarray:
 
 def dayparting_figure(dataset: Dataset, places: Sequence[tuple[float, float]]) -> Figure:
     """TULSE, figure 3, for the training cells nearest to these latitudes and longitudes."""
-    if dataset.manifest["bounding_box"] is None:
+    if not dataset.has_coordinates:
         raise InputError("This data has place identifiers, not coordinates.")
-    cells = encodings.training_cells(dataset)
+    train = OnDisk(dataset, "train")
+    cells = encodings.training_cells(train)
     centers = np.stack(grid.cell_center(cells, dataset.settings.cell_meters), -1)
     distance_m = np.linalg.norm(grid.local_meters(centers, np.array(places)[:, None]), axis=-1)
     nearest = distance_m.argmin(1)
-    figure, [axes] = new_figure("Dayparting vectors" + " (simulated data)" * dataset.settings.simulated)
-    image = axes.imshow(encodings.dayparting_table(dataset, cells)[nearest], aspect="auto", cmap="magma")
+    figure, [axes] = new_figure(titled("Dayparting vectors", dataset.settings.simulated))
+    image = axes.imshow(
+        encodings.dayparting_table(train, cells, dataset.read_settings.timezone)[nearest], aspect="auto", cmap="magma"
+    )
     labels = [
         f"{y:.4f}, {x:.4f}\n{m:,.0f} m away" for (y, x), m in zip(centers[nearest], distance_m.min(1), strict=True)
     ]

@@ -15,7 +15,6 @@ from etils import epath
 from tulse_jax.core import storage
 from tulse_jax.training.allocator import release_freed_memory
 from tulse_jax.training.progress import Progress
-from tulse_jax.training.weights import TRANSPOSED
 
 FORMAT_VERSION = 2
 SPARE_BYTES = 2**20
@@ -24,7 +23,7 @@ SPARE_BYTES = 2**20
 def _from_version_1(arrays: Any, progress: Progress) -> tuple[Any, Progress]:
     def laid_out(path: tuple, array: np.ndarray) -> np.ndarray:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
-        return array.T if name.endswith(TRANSPOSED) else array
+        return array.T if name.endswith("/transposed_kernel") else array
 
     progress.restart_epoch()  # Its steps were counted in other batches.
     return jax.tree.map_with_path(laid_out, arrays), progress
@@ -74,7 +73,8 @@ class Checkpoints:
         """The newest, if there is one. `make_like` is only traced, for the tree of the arrays."""
         if (latest := self._manager.latest_step()) is None:
             return None
-        folder, like = self._manager.directory / str(latest), jax.eval_shape(make_like)
+        folder = self._manager.directory / str(latest)
+        like = jax.eval_shape(make_like)
         with storage.damage_named(folder, "Delete that folder, and the run resumes from the save before it."):
             items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), progress=ocp.args.JsonRestore())
             restored = self._manager.restore(latest, args=items)

@@ -26,6 +26,7 @@ NVIDIA_OPTIONS = {
 }
 
 
+@functools.cache
 def is_known(name: str, value: Any) -> bool:
     """XLA's options come and go between releases."""
     try:

@@ -20,6 +20,14 @@ class Progress:
     def epochs(self) -> int:
         return len(self.losses)
 
+    @property
+    def seconds(self) -> float:
+        return sum(self.epoch_seconds) + self.seconds_so_far
+
+    def curves(self) -> dict[str, list]:
+        """A value for each epoch."""
+        return {"train_loss": self.losses, "validation_score": self.scores}
+
     def restart_epoch(self) -> None:
         self.step_in_epoch = 0
         self.loss_so_far = 0.0

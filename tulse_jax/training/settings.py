@@ -1,4 +1,4 @@
-"""Settings of the loop and of the machines."""
+"""Settings of every model, of the loop, and of the machines."""
 
 import dataclasses
 
@@ -6,11 +6,17 @@ from tulse_jax.core.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainSettings(Settings):
+class ModelSettings(Settings):
     seed: int = setting(0, "Seed of the weights, the batches and dropout.", least=0, most=2**31 - 1)
-    epochs: int | None = setting(None, "Passes over the training set. Unset: the model's own.", least=1, free=True)
-    batch_size: int | None = setting(None, "Examples in a step, over all devices. Unset: the model's own.", least=1)
-    learning_rate: float | None = setting(None, "Adam's first rate. Unset: the model's own.", least=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings(ModelSettings):
+    """Of a model that the loop trains."""
+
+    epochs: int = setting(100, "Passes over the training set.", least=1, free=True)
+    batch_size: int = setting(64, "Examples in a step, over all devices.", least=1)
+    learning_rate: float = setting(1e-3, "The optimiser's first rate.", least=0)
     patience: int = setting(
         0, "Stop after this many epochs with no better validation; 0 for never.", least=0, free=True
     )
@@ -25,6 +31,12 @@ class TrainSettings(Settings):
     checkpoint_seconds: float = setting(
         180.0, "Save this often, as well as when training ends or is stopped.", least=0, free=True
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class MonitorSettings(Settings):
+    tensorboard: bool = setting(False, "Also write the curves to tensorboard/ in the run's folder.", free=True)
+    profile: bool = setting(False, "Trace a few steps to profile/ in the run's folder.", free=True)
 
 
 @dataclasses.dataclass(frozen=True)

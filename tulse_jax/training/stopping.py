@@ -53,7 +53,8 @@ class Pauses:
         if self._steps % STEPS_BETWEEN_VOTES:
             return False, False
         # The vote before this one is several steps old, so the devices have work while it is read.
-        counted, self._last_vote = self._last_vote, hosts.start_sum(np.array(self._wishes()))
+        counted = self._last_vote
+        self._last_vote = hosts.start_sum(np.array(self._wishes()))
         is_due, must_stop = np.asarray(counted).ravel() > 0
         return is_due, must_stop
 

@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.settings import ReadSettings
 
-_LATITUDE, _LONGITUDE = "lat|latitude", "lon|lng|long|longitude"
-_START, _END = "start|started|pickup|origin|from|departure", "end|ended|stop|dropoff|destination|to|arrival"
+_LATITUDE = "lat|latitude"
+_LONGITUDE = "lon|lng|long|longitude"
+_START = "start|started|pickup|origin|from|departure"
+_END = "end|ended|stop|dropoff|destination|to|arrival"
 
 
 def _trip_time(end: str) -> str:
@@ -68,6 +70,11 @@ def count_roles(names: Sequence[str], settings: ReadSettings) -> int:
     return sum(bool(_matches(role, names, settings)) for role in _NAMES)
 
 
+def has_coordinates(roles: Collection[str]) -> bool:
+    """Or else identifiers of places."""
+    return "place" not in roles
+
+
 def names_trajectories(roles: Collection[str]) -> bool:
     """Whether the input says itself where each trajectory starts."""
     return "trajectory" in roles or "end_time" in roles
@@ -91,11 +98,14 @@ def find_columns(names: Sequence[str], settings: ReadSettings) -> dict[str, int]
     if "time" not in found and "date" in found:
         found["time"] = found.pop("date")
     if "latitude" in found or "longitude" in found:
-        needed, unused = ["time", "latitude", "longitude"], ["geometry", "place"]
+        needed = ["time", "latitude", "longitude"]
+        unused = ["geometry", "place"]
     elif "geometry" in found:
-        needed, unused = ["time"], ["place"]
+        needed = ["time"]
+        unused = ["place"]
     else:
-        needed, unused = ["time"] if "place" in found else ["time", "latitude"], []
+        needed = ["time"] if "place" in found else ["time", "latitude"]
+        unused = []
     if "end_latitude" in found or "end_longitude" in found:
         needed += _TRIP_END
     else:

@@ -71,13 +71,14 @@ class Points:
         needs_user: bool = True,
         keeps_duplicates: bool = False,
     ) -> None:
-        self._database, self._settings = database, settings
+        self._database = database
+        self._settings = settings
         self.keeps_duplicates = keeps_duplicates
         self.columns: dict[str, str] = {}
         self.dropped: Counter[str] = Counter()
         self._load(source, needs_user)
-        self.located = "place" not in self.columns
-        if box_degrees and not self.located:
+        self.has_coordinates = columns.has_coordinates(self.columns)
+        if box_degrees and not self.has_coordinates:
             raise InputError("The input has places, not coordinates, so it needs an empty --bounding_box=.")
         month_first = checks.survey(database, self.columns, settings)
         time = f"if(either_order AND {month_first}, month_first_us, time_us)"
@@ -121,7 +122,7 @@ class Points:
             "missing identifier": '"user" IS NULL OR trajectory IS NULL OR place IS NULL',
             _BAD_TIME: "time_us IS NULL",
         }
-        if self.located:
+        if self.has_coordinates:
             faults |= {
                 "missing or unreadable coordinate": "coalesce(isnan(latitude + longitude), true)",
                 "coordinate out of range": "abs(latitude) > 90 OR abs(longitude) > 180",
@@ -156,9 +157,9 @@ class Points:
         return {
             "columns": self.columns,
             "time_span": [iso(time_us) for time_us in kept["span"]],
-            "bounding_box": kept["box"] if self.located else None,
+            "bounding_box": kept["box"] if self.has_coordinates else None,
             "center": [round(kept["latitude"], 2), round(float(wrap_degrees(kept["longitude"])), 2)]
-            if self.located
+            if self.has_coordinates
             else None,
             "rows_read": self.rows_read,
             "dropped": dict(self.dropped),
@@ -188,7 +189,7 @@ class Points:
         # Trajectory identifiers may restart in each part of a split.
         by_label = "split" in self.columns and (by_label or self.has_trajectories)
         # Adding zero turns -0.0 into 0.0, whose bits then compare equal.
-        position = "latitude + 0 AS latitude, longitude + 0 AS longitude" if self.located else "place"
+        position = "latitude + 0 AS latitude, longitude + 0 AS longitude" if self.has_coordinates else "place"
         keys = {
             '"user"': "user" in self.columns,
             "coalesce(label, 0) AS label": by_label,

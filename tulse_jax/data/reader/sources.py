@@ -89,7 +89,7 @@ def is_path(source: Source) -> bool:
 def _walk(folder: epath.Path) -> Iterator[Path]:
     """A work folder inside an input's folder is no part of the input."""
     for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not Path(parent, name, workdir.MARKER).exists()]
+        subfolders[:] = [name for name in subfolders if not workdir.is_ours(epath.Path(parent, name))]
         yield from (Path(parent, name) for name in names)
 
 

@@ -28,7 +28,8 @@ def read_plt(streams: Iterator[IO[bytes]], user: str) -> Iterator[Chunk]:
         size_bytes += len(bodies[-1])
         if size_bytes > 64 * CHUNK_ROWS:
             yield _parse_plt(bodies, user)
-            bodies, size_bytes = [], 0
+            bodies = []
+            size_bytes = 0
     if size_bytes:
         yield _parse_plt(bodies, user)
 
@@ -66,7 +67,8 @@ def read_gpx(stream: IO[bytes], user: str) -> Iterator[Chunk]:
                 yield {"user": user, "time": time, "latitude": element.get("lat"), "longitude": element.get("lon")}
                 element.clear()
 
-    schema, rows = pa.schema(dict.fromkeys(_SOURCES, pa.string())), points()
+    schema = pa.schema(dict.fromkeys(_SOURCES, pa.string()))
+    rows = points()
     with stream:
         while batch := list(itertools.islice(rows, CHUNK_ROWS)):
             yield Chunk(pa.Table.from_pylist(batch, schema), _SOURCES, untimed_is_normal=True)

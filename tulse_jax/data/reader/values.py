@@ -92,7 +92,8 @@ def _column(role: str, column: pa.ChunkedArray, textual_time: bool) -> pa.Chunke
 
 def normalised(chunk: Chunk, settings: ReadSettings) -> Chunk:
     """With only the types that the SQL below expects."""
-    table, textual_time = chunk.table, "date" in chunk.columns or bool(settings.time_format)
+    table = chunk.table
+    textual_time = "date" in chunk.columns or bool(settings.time_format)
     try:
         typed = {role: _column(role, table[role], textual_time) for role in table.column_names}
     except pa.ArrowNotImplementedError as error:
@@ -140,7 +141,8 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "", first_num
 
     A trip with no identifier is named by its content, or by counting the rows from `first_number`.
     """
-    schema, roles = chunk.table.schema, set(chunk.table.column_names)
+    schema = chunk.table.schema
+    roles = set(chunk.table.column_names)
 
     def text(role: str) -> str:
         return f'tidy("{role}")' if role in roles else "''"

@@ -3,39 +3,51 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Float, Integer
 from scipy import optimize, special
 
-from tulse_jax.linking.evidence.network import MISSED
+from tulse_jax.linking.evidence.network import IMPOSSIBLE_LOGIT, MISSED
 
-NEUTRAL = np.array([1.0, 0.0, 0.0])
-"""Sharpness, the weight of a user's log size, and a shift of the odds that retrieval missed the owner."""
+BOUNDS = {"inverse_temperature": (0.05, 4), "size_weight": (-2, 2), "missed_shift": (-5, 5)}
+PRIOR_TRAJECTORIES = 2
+"""The pull towards no calibration, which steadies a small validation set."""
+LEAST_LOG_PROBABILITY = -30
 
 
 @dataclasses.dataclass(frozen=True)
-class Opinion:
-    users: np.ndarray
-    logits: np.ndarray
-    log_size: np.ndarray
-    """Of each candidate's known trajectories."""
-    complete: bool
+class Calibration:
+    inverse_temperature: float = 1.0
+    size_weight: float = 0.0
+    """Of the log of a user's number of known trajectories."""
+    missed_shift: float = 0.0
+    """Of the log odds that retrieval missed the user."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CandidateLogits:
+    users: Integer[np.ndarray, "trajectories candidates"]
+    logits: Float[np.ndarray, "trajectories candidates+2"]
+    log_size: Float[np.ndarray, "trajectories candidates"]
+    is_complete: bool
     """Whether every known user is a candidate."""
 
-    def log_probability(self, calibration: np.ndarray) -> np.ndarray:
-        """Of each candidate, and last of all other users together, given that the owner is known."""
-        sharpness, size_weight, missed_shift = calibration
-        candidates = special.log_softmax(sharpness * self.logits[:, :MISSED] + size_weight * self.log_size, 1)
-        missed = self.logits[:, MISSED, None] + (-1e30 if self.complete else missed_shift)
-        return special.log_softmax(np.hstack([candidates, missed]), 1)
+    def log_probability(self, calibration: Calibration) -> Float[np.ndarray, "trajectories outcomes"]:
+        """Of each candidate, and last of all other users together, given that the user is known."""
+        scaled = calibration.inverse_temperature * self.logits[:, :MISSED] + calibration.size_weight * self.log_size
+        missed = self.logits[:, MISSED, None] + (IMPOSSIBLE_LOGIT if self.is_complete else calibration.missed_shift)
+        return special.log_softmax(np.hstack([special.log_softmax(scaled, 1), missed]), 1)
 
-    def likelihood(self, calibration: np.ndarray, true: np.ndarray, importance: np.ndarray) -> float:
-        """The mean log probability of the right answer."""
+    def log_likelihood(self, calibration: Calibration, true: np.ndarray, weight: np.ndarray) -> float:
+        """The mean, of the right answer."""
         is_true = np.hstack([self.users == true[:, None], np.ones((len(true), 1), bool)])
         chosen = self.log_probability(calibration)[np.arange(len(true)), is_true.argmax(1)]
-        return float(np.average(np.maximum(chosen, -30), weights=importance))
+        return float(np.average(np.maximum(chosen, LEAST_LOG_PROBABILITY), weights=weight))
 
-    def calibrate(self, true: np.ndarray, importance: np.ndarray) -> np.ndarray:
-        def cost(values: np.ndarray) -> float:
-            pull = 2 * np.square(values - NEUTRAL).sum() / len(true)  # Steadies a small validation set.
-            return pull - self.likelihood(values, true, importance)
+    def calibrate(self, true: np.ndarray, weight: np.ndarray) -> Calibration:
+        neutral = np.array(dataclasses.astuple(Calibration()))
 
-        return optimize.minimize(cost, NEUTRAL, bounds=[(0.05, 4), (-2, 2), (-5, 5)]).x
+        def negative_log_posterior(values: np.ndarray) -> float:
+            penalty = PRIOR_TRAJECTORIES * np.square(values - neutral).sum() / len(true)
+            return penalty - self.log_likelihood(Calibration(*values), true, weight)
+
+        return Calibration(*optimize.minimize(negative_log_posterior, neutral, bounds=list(BOUNDS.values())).x.tolist())

@@ -5,132 +5,152 @@ points, and training runs the very code that testing does.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Integer
 
 from tulse_jax.core import ragged
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.packs import PACK_POINTS
 from tulse_jax.linking.evidence.statistics import View
+from tulse_jax.linking.threat import Knowledge, ThreatModel
 
-WITHHELD_SHARE = 0.08
+ABSENT_USER_SHARE = 0.08
 HIDDEN_PER_USER = 10
-OVERHEARD_SHARE = 0.7
+KNOWN_PER_HIDDEN = 6
+"""A user's trajectories for each one that is hidden, at least."""
 HORIZON_PER_USER = 12
+PAST_SHARES = (0.4, 0.95)
+"""The past is a share of the trajectories between these."""
+HORIZON_OVER_PAST = 1.3
+SECOND_SOURCE_SHARE = 0.7
+HALVED_SHARE = 0.8
 MOST_REPEATS = 4
 """Asked about more often, the trajectories of a small data set are learned by heart."""
+LEAST_EPISODES = 4
+MOST_EPISODES = 100
 INDEXED_POINTS = 8_000_000
 """The galleries of all episodes should hold about this many together."""
+LARGE_GALLERY_RATIO = 20
+"""A gallery of so many times the points asked about is slow to build, and has queries to spare."""
 
-Masks = tuple[np.ndarray, np.ndarray]
-"""The trajectories that stay in the gallery, and those that are asked about."""
+
+class Masks(NamedTuple):
+    stays: Bool[np.ndarray, " trajectories"]
+    """In the gallery."""
+    is_asked: Bool[np.ndarray, " trajectories"]
+
+
+class Scenario(NamedTuple):
+    hide: Callable[[Trajectories, float, np.random.Generator], Masks]
+    """Its second argument multiplies the number of trajectories hidden."""
+    view: View
 
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
-    known: np.ndarray
-    """A mask over the points: those in the gallery."""
-    withheld: np.ndarray
-    """Another: those that a query leaves out, because the gallery has them."""
-    queries: np.ndarray
+    in_gallery: Bool[np.ndarray, " points"]
+    withheld: Bool[np.ndarray, " points"]
+    """Those that a query leaves out, because the gallery has them."""
+    queries: Integer[np.ndarray, " queries"]
     view: View
 
 
-def _interleaved(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
-    """A few trajectories of each user, so that users weigh about the same."""
-    quota = np.minimum(HIDDEN_PER_USER * reach, np.bincount(known.user) / 6)[known.user]
+def _few_of_each_user(known: Trajectories, scale: float, random: np.random.Generator) -> Masks:
+    quota = np.minimum(HIDDEN_PER_USER * scale, np.bincount(known.user) / KNOWN_PER_HIDDEN)[known.user]
     hidden = ragged.rank_within(known.user, random.random(len(known))) + random.random(len(known)) < quota
-    return ~hidden, hidden
+    return Masks(~hidden, hidden)
 
 
-def _at_random(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
-    hidden = random.random(len(known)) < 1 / 7
-    return ~hidden, hidden
+def _at_random(known: Trajectories, scale: float, random: np.random.Generator) -> Masks:
+    hidden = random.random(len(known)) < 1 / (KNOWN_PER_HIDDEN + 1)
+    return Masks(~hidden, hidden)
 
 
-def _each_users_future(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
+def _each_users_future(known: Trajectories, scale: float, random: np.random.Generator) -> Masks:
     counts = np.bincount(known.user)
-    cut = np.minimum(np.ceil(counts * random.uniform(0.4, 0.95, len(counts))), np.maximum(counts - 1, 1))[known.user]
+    past = np.ceil(counts * random.uniform(*PAST_SHARES, len(counts)))
+    cut = np.minimum(past, np.maximum(counts - 1, 1))[known.user]
     number = ragged.rank_within(known.user, known.start_us)
-    return number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER * reach)
+    return Masks(number < cut, (number >= cut) & (number < cut + HORIZON_PER_USER * scale))
 
 
-def _everyones_future(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
-    share = random.uniform(0.4, 0.95)
-    now, horizon = np.quantile(known.start_us, [share, min(1, 1.3 * share)])
-    later = (known.start_us > now) & (known.start_us <= horizon)
-    quota = HIDDEN_PER_USER * reach * (known.user.max() + 1)
-    return known.start_us <= now, later & (random.random(len(known)) * later.sum() < quota)
+def _everyones_future(known: Trajectories, scale: float, random: np.random.Generator) -> Masks:
+    share = random.uniform(*PAST_SHARES)
+    now, horizon = np.quantile(known.start_us, [share, min(1, HORIZON_OVER_PAST * share)])
+    is_later = (known.start_us > now) & (known.start_us <= horizon)
+    quota = HIDDEN_PER_USER * scale * known.user_count
+    return Masks(known.start_us <= now, is_later & (random.random(len(known)) * is_later.sum() < quota))
 
 
-def _overheard(known: Trajectories, reach: float, random: np.random.Generator) -> Masks:
+def _with_second_source(known: Trajectories, scale: float, random: np.random.Generator) -> Masks:
     """Some queries stay in the gallery. Otherwise the network learns that whoever is known to be there just
-    then cannot be the owner, which is true of a split, and false of an attacker with a second source."""
-    stays, hidden = _interleaved(known, reach, random)
-    return stays | (random.random(len(known)) < OVERHEARD_SHARE), hidden
+    then cannot be the user, which is true of a split, and false of an attacker with a second source."""
+    stays, is_asked = _few_of_each_user(known, scale, random)
+    return Masks(stays | (random.random(len(known)) < SECOND_SOURCE_SHARE), is_asked)
 
 
-def _kinds(split: str, dates: bool) -> list[tuple]:
-    """Mostly the split's own situation, and some of each that the model may be pointed at later."""
-    if split == "chronological":
-        return [(_each_users_future, View.RECENT if dates else View.BLIND)]
-    among = _interleaved if split in ("balanced", "none") else _at_random
-    same_period, next_year, undated = ((among, View.DATED), (_everyones_future, View.LATER), (among, View.BLIND))
-    # The gallery covers the date but has lost sight of the owner: without this, silence would rule them out.
-    lost_sight = (_each_users_future, View.DATED)
-    overheard = (_overheard, View.DATED)
+def scenarios(threat: ThreatModel, dates: bool) -> list[Scenario]:
+    """In turn: mostly the threat's own, and some of each that the model may be pointed at later."""
+    if threat.knowledge is Knowledge.OWN_PAST:
+        return [Scenario(_each_users_future, View.RECENT if dates else View.BLIND)]
+    interleaved = _few_of_each_user if threat.users_asked_equally else _at_random
+    undated = Scenario(interleaved, View.BLIND)
     if not dates:
-        return [(_everyones_future, View.BLIND), undated] if split == "temporal" else [undated]
-    if split == "temporal":
-        return [
-            next_year,
-            same_period,
-            next_year,
-            undated,
-            next_year,
-            overheard,
-            *[next_year] * 2,
-            lost_sight,
-            next_year,
-        ]
-    return [
-        same_period,
-        next_year,
-        same_period,
-        undated,
-        same_period,
-        overheard,
-        *[same_period] * 2,
-        lost_sight,
-        *[same_period] * 4,
-    ]
+        return [Scenario(_everyones_future, View.BLIND), undated] if threat.knowledge is Knowledge.PAST else [undated]
+
+    same_period = Scenario(interleaved, View.DATED)
+    future = Scenario(_everyones_future, View.LATER)
+    second_source = Scenario(_with_second_source, View.DATED)
+    # The gallery covers the date but no longer has the user: without this, silence would rule them out.
+    gone_silent = Scenario(_each_users_future, View.DATED)
+    if threat.knowledge is Knowledge.PAST:
+        own = future
+        other = same_period
+        last_turns = 1
+    else:
+        own = same_period
+        other = future
+        last_turns = 4
+    return [own, other, own, undated, own, second_source, own, own, gone_silent] + [own] * last_turns
+
+
+def _episode(
+    known: Trajectories, masks: Masks, queries: np.ndarray, view: View, random: np.random.Generator
+) -> Episode:
+    """Of a query that stays, the gallery mostly has every other point, and the query has the rest."""
+    is_halved = masks.stays & masks.is_asked & (known.lengths > 1) & (random.random(len(known)) < HALVED_SHARE)
+    in_halved = is_halved[known.trajectory_index]
+    withheld = in_halved & ((ragged.positions(known.lengths) + known.trajectory_index) % 2 == 0)
+    return Episode(masks.stays[known.trajectory_index] & (withheld | ~in_halved), withheld, queries, view)
 
 
 def episodes(
-    known: Trajectories, split: str, dates: bool, points: int, random: np.random.Generator
+    known: Trajectories, threat: ThreatModel, dates: bool, points: int, random: np.random.Generator
 ) -> Iterator[Episode]:
-    """As many as it takes to ask about so many points, and 100 at most."""
-    kinds, asked = _kinds(split, dates), 0
-    sizes, users = np.minimum(known.lengths, PACK_POINTS), known.user.max() + 1
+    """As many as it takes to ask about so many points."""
+    turns = scenarios(threat, dates)
+    sizes = np.minimum(known.lengths, PACK_POINTS)
     points = min(points, MOST_REPEATS * sizes.sum())
     # Each episode builds a gallery, so where a few users have very many trajectories, each one hides more of them.
-    reach = max(1, points / (HIDDEN_PER_USER * users * sizes.mean()) * len(known.cell) / INDEXED_POINTS)
-    # A large gallery is slow to build and has queries to spare, so one of each kind then does for all.
-    if large := len(known.cell) > 20 * points:
-        shares = {kind: kinds.count(kind) / len(kinds) for kind in kinds}
-        kinds = list(shares)
-    for number in range(len(kinds) if large else 100):
-        kind = hide, view = kinds[number % len(kinds)]
-        stays, hidden = hide(known, reach, random)
-        stays &= (random.random(users) > WITHHELD_SHARE)[known.user]
-        queries = random.permutation(np.flatnonzero(hidden))
-        queries = queries[np.cumsum(sizes[queries]) <= points * (shares[kind] if large else 1 / max(len(kinds), 4))]
+    needed_episodes = points / (HIDDEN_PER_USER * known.user_count * sizes.mean())
+    scale = max(1, needed_episodes * len(known.cell) / INDEXED_POINTS)
+    if len(known.cell) > LARGE_GALLERY_RATIO * points:  # One episode of each scenario then does for all.
+        planned = list({scenario: turns.count(scenario) / len(turns) for scenario in turns}.items())
+    else:
+        share = 1 / max(len(turns), LEAST_EPISODES)
+        planned = [(turns[number % len(turns)], share) for number in range(MOST_EPISODES)]
+
+    asked_points = 0
+    for scenario, share in planned:
+        stays, is_asked = scenario.hide(known, scale, random)
+        stays = stays & (random.random(known.user_count) > ABSENT_USER_SHARE)[known.user]
+        queries = random.permutation(np.flatnonzero(is_asked))
+        queries = queries[np.cumsum(sizes[queries]) <= points * share]
         if len(queries) and stays.any():
-            # Of a query that stays, the gallery has mostly some of the points, and the query has the others.
-            parted = (stays & hidden & (known.lengths > 1) & (random.random(len(known)) < 0.8))[known.trajectory_index]
-            withheld = parted & ((ragged.positions(known.lengths) + known.trajectory_index) % 2 == 0)
-            yield Episode(stays[known.trajectory_index] & (withheld | ~parted), withheld, queries, view)
-            asked += sizes[queries].sum()
-        if asked >= points:
+            yield _episode(known, Masks(stays, is_asked), queries, scenario.view, random)
+            asked_points += sizes[queries].sum()
+        if asked_points >= points:
             return

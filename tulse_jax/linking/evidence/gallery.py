@@ -4,16 +4,21 @@ import numpy as np
 from scipy import sparse
 
 from tulse_jax.core import ragged
-from tulse_jax.linking.evidence.marks import DAY_SECONDS, HABIT_BINS, Marks
+from tulse_jax.data.clock import DAY_SECONDS
+from tulse_jax.linking.evidence.marks import HABIT_BINS, Marks
 
 TIMED_LEVELS = ("cell", "quarter")
-CYCLE_SECONDS = (DAY_SECONDS, 7 * DAY_SECONDS)
+CYCLE_SECONDS = {"day": DAY_SECONDS, "week": 7 * DAY_SECONDS}
 POSTINGS_PER_KEY = 96
+POSTING_SHARE_SCALE = 60
+POSTING_DAYS_WEIGHT = 0.3
+LEAST_POSTING_WEIGHT = 0.05
+HABIT_PRIOR_POINTS = 20
 COVERING_DAYS = 30
 TIME_BITS = 34  # 1900 to 2100 in seconds, and as much again either way.
 
 
-def _closed(values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+def _with_zero_row(values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
     """With a last row of zeros, where a failed lookup lands."""
     return np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)]).astype(dtype)
 
@@ -33,23 +38,29 @@ class Level:
         self.places, place = np.unique(key, return_inverse=True)
         # The points come in order of user and time, which the place's number then only has to lead.
         order = np.sort(place << 32 | np.arange(len(key))) & 0xFFFFFFFF
-        pair, seconds = (place * self.users + user)[order], marks.seconds[order]
+        pair = (place * self.users + user)[order]
+        seconds = marks.seconds[order]
         starts = ragged.changes(pair)
-        first, entry = np.flatnonzero(starts), np.cumsum(starts) - 1
+        first = np.flatnonzero(starts)
+        entry = np.cumsum(starts) - 1
         self.pairs = pair[first]
         entry_place, entry_user = np.divmod(self.pairs, self.users)
         visits = ragged.run_lengths(starts)
         days = np.bincount(entry[starts | ragged.changes(seconds // DAY_SECONDS)])
         rate = visits / points_of_user[entry_user]
         summed_rate = np.bincount(entry_place, rate)
-        self.entries = _closed(np.stack([visits, np.log1p(days), np.sqrt(rate / summed_rate[entry_place])], 1))
+        self.entries = _with_zero_row(np.stack([visits, np.log1p(days), np.sqrt(rate / summed_rate[entry_place])], 1))
         active_users = np.count_nonzero(points_of_user)
-        self.crowd = _closed(np.stack([summed_rate / active_users, np.bincount(entry_place)], 1))
+        self.crowd = _with_zero_row(np.stack([summed_rate / active_users, np.bincount(entry_place)], 1))
         """Of each place: the mean user's rate of visits, and the number of visitors."""
         if timed:
             self.stamps = stamp(entry, seconds)
-            self.cycles = [np.sort(stamp(entry, marks.week_seconds[order] % period)) for period in CYCLE_SECONDS]
-            self.rhythm = _closed(np.add.reduceat(marks.rhythm()[order], first) / (visits[:, None] + 1), np.float16)
+            self.cycles = [
+                np.sort(stamp(entry, marks.week_seconds[order] % period)) for period in CYCLE_SECONDS.values()
+            ]
+            self.rhythm = _with_zero_row(
+                np.add.reduceat(marks.rhythm[order], first) / (visits[:, None] + 1), np.float16
+            )
 
     def find(self, key: np.ndarray, user: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The place of each key [points], and its entry with each user [points, candidates]."""
@@ -60,7 +71,9 @@ class Level:
         """[places + 1, users]: how strongly each place points to its most telling visitors."""
         place, user = np.divmod(self.pairs, self.users)
         _, log_days, root_share = self.entries[:-1].T
-        weight = np.log1p(root_share**2 * 60) * (1 + 0.3 * log_days) + 0.05
+        weight = (
+            np.log1p(root_share**2 * POSTING_SHARE_SCALE) * (1 + POSTING_DAYS_WEIGHT * log_days) + LEAST_POSTING_WEIGHT
+        )
         crowded = np.flatnonzero(self.crowd[place, 1] > POSTINGS_PER_KEY)
         listed = np.ones(len(place), bool)
         listed[crowded] = ragged.rank_within(place[crowded], -weight[crowded]) < POSTINGS_PER_KEY
@@ -70,7 +83,8 @@ class Level:
 class Gallery:
     def __init__(self, marks: Marks, user: np.ndarray, users: int) -> None:
         """The points must be in order of user and then of time."""
-        self.users, self.marks = users, marks
+        self.users = users
+        self.marks = marks
         self.points = np.bincount(user, minlength=users)
         self.trajectories = np.bincount(user[marks.is_first], minlength=users)
         self.offsets = ragged.offsets_of(self.points)
@@ -88,7 +102,8 @@ class Gallery:
         self.spots, first, visits = np.unique(
             user * (len(self.curve) + 1) + along, return_index=True, return_counts=True
         )
-        self.spot_values = np.vstack([marks.position_m.take(first, 1), visits]).astype(np.float32)
+        self.spot_position_m = marks.position_m.take(first, 1)
+        self.spot_visits = visits.astype(np.float32)
         self.spot_offsets = np.searchsorted(self.spots, np.arange(users + 1) * (len(self.curve) + 1))
 
     def _habit(self, user: np.ndarray, bins: np.ndarray, name: str) -> np.ndarray:
@@ -98,10 +113,11 @@ class Gallery:
         if name == "half_hour":
             counts[:] = (np.roll(counts, 1, 1) + 2 * counts + np.roll(counts, -1, 1)) / 4
         crowd = (counts.sum(0) + 1) / (counts.sum() + width)
-        return np.log((counts / crowd + 20) / (counts.sum(1, keepdims=True) + 20))
+        return np.log((counts / crowd + HABIT_PRIOR_POINTS) / (counts.sum(1, keepdims=True) + HABIT_PRIOR_POINTS))
 
     def covers(self, seconds: np.ndarray) -> np.ndarray:
         """Whether the gallery has points not long before and not long after."""
         day = seconds // DAY_SECONDS
-        before, here, past, after = (np.searchsorted(self.days, day + n) for n in (-COVERING_DAYS, 0, 1, COVERING_DAYS))
-        return (before < past) & (here < after) & (seconds <= self.end_seconds)
+        has_before = np.searchsorted(self.days, day - COVERING_DAYS) < np.searchsorted(self.days, day + 1)
+        has_after = np.searchsorted(self.days, day) < np.searchsorted(self.days, day + COVERING_DAYS)
+        return has_before & has_after & (seconds <= self.end_seconds)

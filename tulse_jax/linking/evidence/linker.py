@@ -1,157 +1,204 @@
 """The evidence linker."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import Callable
+from typing import ClassVar
 
+import jax
 import numpy as np
-from etils import epath
+from jaxtyping import Float
 from scipy import special
 
-from tulse_jax.data import clock
 from tulse_jax.core import ragged
+from tulse_jax.core.errors import InputError
+from tulse_jax.data import clock
+from tulse_jax.data.parts import InMemory, Shards
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking.evidence import packs
-from tulse_jax.linking.evidence import training
-from tulse_jax.linking.evidence.calibration import NEUTRAL
-from tulse_jax.linking.evidence.calibration import Opinion
+from tulse_jax.linking.evidence import packs, training
+from tulse_jax.linking.evidence.calibration import Calibration, CandidateLogits
 from tulse_jax.linking.evidence.known import Known
 from tulse_jax.linking.evidence.marks import marks_of
-from tulse_jax.linking.evidence.network import ABSENT
-from tulse_jax.linking.evidence.network import EvidenceNetwork
+from tulse_jax.linking.evidence.network import ABSENT, EvidenceNetwork
 from tulse_jax.linking.evidence.retrieval import MOST_CANDIDATES
-from tulse_jax.linking.evidence.statistics import View
-from tulse_jax.linking.linker import Linker
+from tulse_jax.linking.evidence.statistics import View, statistic_names
+from tulse_jax.linking.linker import Context, Fitted, Linker, Scorer
 from tulse_jax.linking.scores import Scores
-from tulse_jax.training import precision
-from tulse_jax.training import weights
-from tulse_jax.training.compiling import jit
-from tulse_jax.training.progress import Progress
-from tulse_jax.training.task import Batch
-from tulse_jax.training.task import Params
+from tulse_jax.linking.settings import EvidenceSettings
+from tulse_jax.linking.threat import Knowledge, ThreatModel
+from tulse_jax.training import buckets, precision
+from tulse_jax.training.inference import Inference
+from tulse_jax.training.method import Weights
+from tulse_jax.training.task import Batch, Variables
 
-MANY_USERS, CANDIDATES_AMONG_MANY = 10_000, 24
-WATCHED_POINTS = 15_000
+MANY_USERS = 10_000
+CANDIDATES_AMONG_MANY = 24
+VALIDATION_POINTS = 15_000
 
 
-class EvidenceLinker(Linker):
-    has_gallery = True
+@functools.cache
+def _program(arithmetic: str) -> Inference:
+    def candidates_and_logits(weights: tuple[Variables, jax.Array], batch: Batch) -> tuple:
+        return batch["users"], EvidenceNetwork().apply(*weights, batch)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._apply = jit(precision.in_precision(EvidenceNetwork().apply, precision.resolve(self.training.precision)))
-        self._timezone, self._split = self.dataset.read_settings.timezone, self.dataset.manifest["split"]
-        self.arrays.setdefault(
-            "candidates", np.array(CANDIDATES_AMONG_MANY if self.users > MANY_USERS else MOST_CANDIDATES)
+    return Inference(candidates_and_logits, arithmetic)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FittedEvidence(Weights, Fitted):
+    linker: "EvidenceLinker"
+    threat: ThreatModel
+    timezone: str
+    candidates: int
+    statistics: tuple[str, ...]
+    """The names of the network's inputs, in order."""
+    scaling: Float[np.ndarray, "2 statistics"]
+    """The mean of each, and one over its deviation."""
+    calibration: Calibration = dataclasses.field(default_factory=Calibration)
+
+    def with_gallery(self, known: Trajectories) -> "EvidenceScorer":
+        if missing := sorted(set(self.statistics) - set(statistic_names())):
+            raise InputError(f"This model needs statistics that this code lacks, such as {missing[0]}. Train it again.")
+        return EvidenceScorer.of(self, Known(known, known.user_count, self.timezone))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EvidenceScorer(Scorer):
+    fitted: FittedEvidence
+    index: packs.Index
+    original_user: np.ndarray
+    """For each user of the index."""
+
+    @classmethod
+    def of(cls, fitted: FittedEvidence, known: Known) -> "EvidenceScorer":
+        return cls(fitted, known.index(fitted.linker.dates), known.original_user)
+
+    def scores_per_trajectory(self, users: int) -> int:
+        return self.fitted.candidates
+
+    def views(self, queries: Trajectories) -> np.ndarray:
+        """How each one's date counts."""
+        if not self.fitted.linker.dates:
+            return np.full(len(queries), View.BLIND)
+        if self.fitted.threat.knowledge is Knowledge.OWN_PAST:
+            return np.full(len(queries), View.RECENT)
+        gallery = self.index.gallery
+        seconds = queries.start_us // clock.SECOND_US
+        return np.select([gallery.covers(seconds), seconds > gallery.end_seconds], [View.DATED, View.LATER], View.BLIND)
+
+    def packer(self, queries: Trajectories, views: np.ndarray) -> Callable[[np.ndarray], Batch]:
+        """From some slots of a layout to the network's batch."""
+        fitted = self.fitted
+        asked = packs.Queries(marks_of(queries, fitted.timezone), queries.offsets, views)
+
+        def batch_of(slots: np.ndarray) -> Batch:
+            batch = packs.fill(self.index, asked, slots, fitted.candidates, fitted.statistics)
+            return buckets.filled(batch, packs.PACKS_AT_ONCE)
+
+        return batch_of
+
+    def weigh(self, layout: list[np.ndarray], batch_of: Callable[[int], Batch]) -> CandidateLogits:
+        """For the trajectories of a layout, in their own order, from the batch of each of its groups."""
+        fitted = self.fitted
+        inference = _program(precision.resolve(fitted.linker.precision)).with_weights(
+            (fitted.variables, fitted.scaling)
         )
-        self._candidates = int(self.arrays["candidates"])
+        outputs = jax.device_get(inference.map(batch_of, range(len(layout)), packs.THREADS))
+        slots = np.concatenate(layout)
+        order = np.argsort(slots[slots >= 0])
+        users, logits = (np.concatenate(each)[: len(slots)][slots >= 0][order] for each in zip(*outputs, strict=True))
+        gallery = self.index.gallery
+        return CandidateLogits(
+            users=np.where(users < 0, -1, self.original_user[users]),
+            logits=logits.astype(np.float64),
+            log_size=np.log1p(gallery.trajectories[users]),
+            is_complete=int(np.count_nonzero(gallery.points)) <= fitted.candidates,
+        )
+
+    def _logits(self, queries: Trajectories, views: np.ndarray) -> CandidateLogits:
+        layout = packs.layout(queries.lengths)
+        batch_of = self.packer(queries, views)
+        return self.weigh(layout, lambda group: batch_of(layout[group]))
+
+    def score(self, queries: Trajectories) -> Scores:
+        views = self.views(queries)
+        found = self._logits(queries, views)
+        is_later = views == View.LATER
+        if is_later.any() and self.fitted.threat.knowledge is not Knowledge.PAST:
+            # For dates after the gallery, average with the date-free score: alone, the dated one overrates recent
+            # visits, unless that is what it was trained for.
+            undated = self._logits(queries.take(is_later), np.full(is_later.sum(), View.BLIND))
+            found.logits[is_later] = (found.logits[is_later] + undated.logits) / 2
+        log_probability = found.log_probability(self.fitted.calibration)[:, :-1]
+        return Scores(found.users, log_probability, absent=special.softmax(found.logits, 1)[:, ABSENT])
+
+
+class _Validation:
+    """The validation set, or a sample of a large one. Its statistics do not depend on the weights, and are kept."""
+
+    def __init__(self, scorer: EvidenceScorer, held_out: Trajectories) -> None:
+        order = np.argsort(ragged.mix(held_out.start_us, held_out.cell[held_out.offsets[:-1]]))
+        points = np.cumsum(np.minimum(held_out.lengths[order], packs.PACK_POINTS))
+        sample = held_out.take(order[points <= VALIDATION_POINTS])
+        self._scorer = scorer
+        self._user = sample.user
+        self._layout = packs.layout(sample.lengths)
+        self._batches = list(map(scorer.packer(sample, scorer.views(sample)), self._layout)) if self._layout else []
+        self._weight = np.ones(len(sample))
+        threat = scorer.fitted.threat
+        if threat.knowledge is Knowledge.SAME_PERIOD and not threat.users_asked_equally:
+            # The validation set has a few trajectories of each user, and the queries will not.
+            sizes = scorer.index.gallery.trajectories[np.argsort(scorer.original_user)] + 1
+            self._weight = sizes[sample.user] / np.bincount(sample.user)[sample.user]
+
+    def _logits(self, variables: Variables) -> CandidateLogits:
+        scorer = dataclasses.replace(self._scorer, fitted=self._scorer.fitted.with_variables(variables))
+        return scorer.weigh(self._layout, self._batches.__getitem__)
+
+    def log_likelihood(self, variables: Variables) -> float | None:
+        return self._logits(variables).log_likelihood(Calibration(), self._user, self._weight) if self._layout else None
+
+    def calibration(self, variables: Variables) -> Calibration:
+        return self._logits(variables).calibrate(self._user, self._weight) if self._layout else Calibration()
+
+
+@dataclasses.dataclass(frozen=True)
+class EvidenceLinker(EvidenceSettings, Linker):
+    fitted: ClassVar[type[FittedEvidence]] = FittedEvidence
 
     @property
     def uses_dates(self) -> bool:
-        return self.settings.dates
+        return self.dates
 
-    def scores_per_trajectory(self) -> int:
-        return self._candidates
+    def fit(self, train: Shards, validation: Shards, context: Context) -> FittedEvidence:
+        return self._fit(train, validation, context)
 
-    def use_gallery(self, gallery: Trajectories, users: int) -> None:
-        vars(self).pop("_index", None)  # Make room first.
-        self._use(Known(gallery, users, self._timezone))
+    def adapt(
+        self, fitted: FittedEvidence, known: Trajectories, protected: Trajectories, context: Context
+    ) -> FittedEvidence:
+        """Train further, on queries that are the known trajectories under a protection. Both are in order of user."""
+        return self._fit(InMemory(known), InMemory(), context, fitted, protected)
 
-    def _use(self, known: Known) -> None:
-        self.users, self._original_user = known.users, known.original_user
-        self._index = known.index(self.settings.dates)
-
-    def views(self, queries: Trajectories) -> np.ndarray:
-        if not self.settings.dates or self._split == "chronological":
-            # Under that split, whose date the gallery covers is an artefact that would give the answer away.
-            return np.full(len(queries), View.RECENT if self.settings.dates else View.BLIND)
-        gallery, seconds = self._index[0], queries.start_us // clock.SECOND_US
-        return np.select([gallery.covers(seconds), seconds > gallery.end_seconds], [View.DATED, View.LATER], View.BLIND)
-
-    def _filler(self, queries: Trajectories, views: np.ndarray) -> Callable[[np.ndarray], Batch]:
-        (gallery, retriever), marks = self._index, marks_of(queries, self._timezone)
-        return lambda slots: packs.fill(gallery, retriever, marks, queries.offsets, views, slots, self._candidates)
-
-    def _weigh(self, batch: Batch, params: Params) -> tuple[np.ndarray, np.ndarray]:
-        """The candidates and logits of each slot."""
-        count = len(batch["users"])
-        if count < packs.PACKS_AT_ONCE:
-            batch = {name: np.resize(a, (packs.PACKS_AT_ONCE, *a.shape[1:])) for name, a in batch.items()}
-        return batch["users"][:count], np.asarray(self._apply(params, self.arrays["scaling"], batch))[:count]
-
-    def _opinion(self, layout: list[np.ndarray], weighed: Iterable[tuple[np.ndarray, np.ndarray]]) -> Opinion:
-        slots, gallery = np.concatenate(layout), self._index[0]
-        order = np.argsort(slots[slots >= 0])
-        users, logits = (np.concatenate(each)[slots >= 0][order] for each in zip(*weighed, strict=True))
-        return Opinion(
-            np.where(users < 0, -1, self._original_user[users]),
-            logits.astype(np.float64),
-            np.log1p(gallery.trajectories[users]),
-            int(np.count_nonzero(gallery.points)) <= self._candidates,
-        )
-
-    def _ask(self, queries: Trajectories, views: np.ndarray) -> Opinion:
-        params, layout = weights.unflatten(self.arrays), packs.layout(queries.lengths)
-        fill = self._filler(queries, views)
-        with ThreadPoolExecutor(packs.THREADS) as pool:
-            return self._opinion(layout, pool.map(lambda slots: self._weigh(fill(slots), params), layout))
-
-    def score(self, queries: Trajectories) -> Scores:
-        opinion = self._ask(queries, views := self.views(queries))
-        if self._split != "temporal" and (later := views == View.LATER).any():
-            # Training saw few futures and overrates recency, so the view without dates gets half the say.
-            undated = self._ask(queries.take(later), np.full(later.sum(), View.BLIND))
-            opinion.logits[later] = (opinion.logits[later] + undated.logits) / 2
-        log_probability = opinion.log_probability(self.arrays["calibration"])[:, :-1]
-        return Scores(opinion.users, log_probability, special.softmax(opinion.logits, 1)[:, ABSENT])
-
-    def _watched(self, validation: Trajectories) -> tuple[Trajectories, np.ndarray]:
-        """The validation set, or a sample of a large one, and the weight of each trajectory."""
-        order = np.argsort(ragged.mix(validation.start_us, validation.cell[validation.offsets[:-1]]))
-        validation = validation.take(
-            order[np.cumsum(np.minimum(validation.lengths[order], packs.PACK_POINTS)) <= WATCHED_POINTS]
-        )
-        if self._split != "given":
-            return validation, np.ones(len(validation))
-        # That split's validation set has a few of each user, and its test set need not.
-        sizes = self._index[0].trajectories[np.argsort(self._original_user)] + 1
-        return validation, sizes[validation.user] / np.bincount(validation.user)[validation.user]
-
-    def fit(self, checkpoints: epath.Path) -> Progress:
-        return self.fit_on(self.dataset.load(["train"]), self.dataset.load(["validation"]), checkpoints)
-
-    def fit_on(
+    def _fit(
         self,
-        labelled: Trajectories,
-        validation: Trajectories,
-        checkpoints: epath.Path,
-        points: int = training.POINTS,
-        disguised: Trajectories | None = None,
-    ) -> Progress:
-        """With `disguised`, the same trajectories under a protection, a trained linker goes on to adapt to it."""
-        from tulse_jax.training.loop import train  # Orbax is slow to import
-        from tulse_jax.training.loop import and scoring does without it.
+        train: Shards,
+        validation: Shards,
+        context: Context,
+        start: FittedEvidence | None = None,
+        protected: Trajectories | None = None,
+    ) -> FittedEvidence:
+        known = Known(train.load(), context.users, context.timezone, protected)
+        names = start.statistics if start else statistic_names()
+        examples = training.examples_of(known, context.threat, self, names)
+        candidates = self.candidates or (CANDIDATES_AMONG_MANY if context.users > MANY_USERS else MOST_CANDIDATES)
+        untrained = start or self.fitted(
+            self, context.threat, context.timezone, candidates, names, training.scaling_of(examples)
+        )
+        held_out = _Validation(EvidenceScorer.of(untrained, known), validation.load())
+        del known  # It is as large as the gallery.
 
-        known = Known(labelled, self.users, self._timezone, disguised)
-        examples = training.examples_of(known, self._split, self.settings.dates, self.training.seed, points)
-        self.arrays = {"scaling": training.scaling_of(examples), "calibration": NEUTRAL} | self.arrays
-        self._use(known)
-        del known, labelled
-        watched, importance = self._watched(validation)
-        layout = packs.layout(watched.lengths)
-        filled = list(map(self._filler(watched, self.views(watched)), layout)) if layout else []
-
-        def opinion(params: Params) -> Opinion:
-            return self._opinion(layout, (self._weigh(batch, params) for batch in filled))
-
-        def evaluate(params: Params) -> float | None:
-            return opinion(params).likelihood(NEUTRAL, watched.user, importance) if layout else None
-
-        task = training.task_of(examples, self.arrays["scaling"], self.training, evaluate)
-        if disguised is not None:
-            task = dataclasses.replace(task, init=lambda _: weights.unflatten(self.arrays))
-        params, progress = train(task, self.training, checkpoints)
-        self.arrays |= weights.flatten(params)
-        if layout:
-            self.arrays["calibration"] = opinion(params).calibrate(watched.user, importance)
-        return progress
+        task = training.task_of(examples, untrained.scaling, self, held_out.log_likelihood)
+        if start:
+            task = dataclasses.replace(task, init=lambda _: start.variables)
+        variables, _ = context.trainer.run(task)
+        return untrained.with_variables(variables, calibration=held_out.calibration(variables))

@@ -4,15 +4,27 @@ import dataclasses
 from typing import Self
 
 import numpy as np
+from jaxtyping import Bool, Float, Integer
 
 from tulse_jax.core import ragged
 from tulse_jax.data import clock, grid
+from tulse_jax.data.clock import DAY_SECONDS
 from tulse_jax.data.trajectories import Trajectories
 
 SPOT_METERS = 8.0
 BLOCK_METERS = {"street": 400.0, "quarter": 1600.0, "district": 6400.0, "region": 25_600.0}
 HABIT_BINS = {"half_hour": 48, "week": 7 * 8, "length": 12, "pause": 20, "stride": 16, "speed": 16}
-DAY_SECONDS = 86_400
+HARMONICS = (1, 2, 5)
+WEEKDAY_LEVEL = -0.4
+"""Against 1 at the weekend, which makes the mean over a week zero."""
+WEEKDAY_OF_FIRST_DAY = 3
+"""1 January 1970 was a Thursday."""
+HALF_HOUR_SECONDS = 1800
+PARTS_OF_DAY = 8
+BINS_PER_OCTAVE = {"length": 1.3, "pause": 1.3, "stride": 1.3, "speed": 1.8}
+STRIDE_UNIT_METERS = 20
+SPEED_UNITS_PER_METER_A_SECOND = 8
+CURVE_STEPS_PER_DEGREE = 2**15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,28 +33,30 @@ class Marks:
     """The point's place at each scale, and the move that led to it."""
     habits: dict[str, np.ndarray]
     """Bins that say nothing of the place."""
-    curve: np.ndarray
+    curve: Integer[np.ndarray, " points"]
     """Position along a Z-order curve, on which neighbours are mostly near each other."""
-    position_m: np.ndarray
-    """[3, points], from the Earth's centre."""
-    seconds: np.ndarray
-    week_seconds: np.ndarray
+    position_m: Float[np.ndarray, "3 points"]
+    """From the Earth's centre."""
+    seconds: Integer[np.ndarray, " points"]
+    week_seconds: Integer[np.ndarray, " points"]
     """Since Monday's local midnight."""
-    is_first: np.ndarray
-    is_last: np.ndarray
+    is_first: Bool[np.ndarray, " points"]
+    is_last: Bool[np.ndarray, " points"]
 
     def take(self, points: np.ndarray) -> Self:
         def taken(value: dict | np.ndarray) -> dict | np.ndarray:
             # Indexing would give `position_m` strided rows, which each later `take` then copies whole.
             return {k: v[points] for k, v in value.items()} if isinstance(value, dict) else value.take(points, -1)
 
-        return type(self)(**{name: taken(value) for name, value in vars(self).items()})  # type: ignore[arg-type]
+        return type(self)(**{f.name: taken(getattr(self, f.name)) for f in dataclasses.fields(self)})  # type: ignore[arg-type]
 
-    def rhythm(self) -> np.ndarray:
-        """[points, 7]. Dot products of its pairs of columns compare two times of day, ever more finely."""
+    @property
+    def rhythm(self) -> Float[np.ndarray, "points 7"]:
+        """Dot products of its pairs of columns compare two times of day, ever more finely."""
         phase = (self.week_seconds * (2 * np.pi / DAY_SECONDS)).astype(np.float32)
-        waves = [wave(k * phase) for k in (1, 2, 5) for wave in (np.cos, np.sin)]
-        return np.stack([*waves, np.where(self.week_seconds >= 5 * DAY_SECONDS, 1, -0.4).astype(np.float32)], -1)
+        waves = [wave(k * phase) for k in HARMONICS for wave in (np.cos, np.sin)]
+        is_weekend = self.week_seconds >= 5 * DAY_SECONDS
+        return np.stack([*waves, np.where(is_weekend, 1, WEEKDAY_LEVEL).astype(np.float32)], -1)
 
 
 def _spread_bits(value: np.ndarray) -> np.ndarray:
@@ -57,32 +71,34 @@ def _spread_bits(value: np.ndarray) -> np.ndarray:
     return value
 
 
-def _log_bin(value: np.ndarray, per_octave: float, habit: str) -> np.ndarray:
-    return np.minimum(np.log2(1 + value) * per_octave, HABIT_BINS[habit] - 1).astype(np.int8)
+def _log_bin(value: np.ndarray, habit: str) -> np.ndarray:
+    return np.minimum(np.log2(1 + value) * BINS_PER_OCTAVE[habit], HABIT_BINS[habit] - 1).astype(np.int8)
 
 
 def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
-    cell, is_first = trajectories.cell, ragged.changes(trajectories.trajectory_index)
+    cell = trajectories.cell
+    is_first = ragged.changes(trajectories.trajectory_index)
     keys = {"cell": cell, "move": ragged.mix(cell, np.where(is_first, -1, np.roll(cell, 1)))}
-    latitude, longitude = np.nan_to_num(trajectories.latitude), np.nan_to_num(trajectories.longitude)
-    located = not np.isnan(trajectories.latitude[:1]).any()
+    latitude = np.nan_to_num(trajectories.latitude)
+    longitude = np.nan_to_num(trajectories.longitude)
     for name, meters in {"spot": SPOT_METERS, **BLOCK_METERS}.items():
-        keys[name] = grid.cell_index(latitude, longitude, meters) if located else cell
-    north, east = (((degrees + 180) * 2**15).astype(np.int64) for degrees in (latitude, longitude))
+        keys[name] = grid.cell_index(latitude, longitude, meters) if trajectories.has_coordinates else cell
+    north, east = (((degrees + 180) * CURVE_STEPS_PER_DEGREE).astype(np.int64) for degrees in (latitude, longitude))
     position_m = grid.earth_centered_meters(latitude, longitude).astype(np.float32)
 
     seconds = trajectories.time_us // clock.SECOND_US
     local = clock.local_us(trajectories.time_us, timezone) // clock.SECOND_US
-    weekday, of_day = (local // DAY_SECONDS + 3) % 7, local % DAY_SECONDS
+    weekday = (local // DAY_SECONDS + WEEKDAY_OF_FIRST_DAY) % 7
+    of_day = local % DAY_SECONDS
     pause = np.diff(seconds, prepend=seconds[:1]) * ~is_first
     stride_m = np.linalg.norm(np.diff(position_m, prepend=position_m[:, :1]), axis=0) * ~is_first
     habits = {
-        "half_hour": (of_day // 1800).astype(np.int8),
-        "week": (weekday * 8 + of_day // 10_800).astype(np.int8),
-        "length": _log_bin(trajectories.lengths - 1, 1.3, "length")[trajectories.trajectory_index],
-        "pause": _log_bin(pause, 1.3, "pause"),
-        "stride": _log_bin(stride_m / 20, 1.3, "stride"),
-        "speed": _log_bin(8 * stride_m / np.maximum(pause, 1), 1.8, "speed"),
+        "half_hour": (of_day // HALF_HOUR_SECONDS).astype(np.int8),
+        "week": (weekday * PARTS_OF_DAY + of_day * PARTS_OF_DAY // DAY_SECONDS).astype(np.int8),
+        "length": _log_bin(trajectories.lengths - 1, "length")[trajectories.trajectory_index],
+        "pause": _log_bin(pause, "pause"),
+        "stride": _log_bin(stride_m / STRIDE_UNIT_METERS, "stride"),
+        "speed": _log_bin(SPEED_UNITS_PER_METER_A_SECOND * stride_m / np.maximum(pause, 1), "speed"),
     }
     curve = _spread_bits(north) << 1 | _spread_bits(east)
     return Marks(

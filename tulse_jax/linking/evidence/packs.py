@@ -1,8 +1,11 @@
 """Trajectories of any length in one shape: packs of a fixed number of points and of slots."""
 
+import dataclasses
 import os
+from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Integer
 
 from tulse_jax.core import ragged
 from tulse_jax.linking.evidence.gallery import Gallery
@@ -30,15 +33,21 @@ def layout(lengths: np.ndarray) -> list[np.ndarray]:
     """
     lengths = np.minimum(lengths, PACK_POINTS)
     order = np.argsort(-lengths, kind="stable")
-    sizes, rows, low, high = lengths[order].tolist(), [], 0, len(order)
+    sizes = lengths[order].tolist()
+    rows = []
+    low = 0
+    high = len(order)
     while low < high:
-        room, row = PACK_POINTS, list[int]()
+        room = PACK_POINTS
+        row = list[int]()
         while low < high and len(row) < PACK_SLOTS:
-            crowding = room - sizes[low] < PACK_SLOTS // 2 - len(row)
-            if sizes[low] <= room and not (row and crowding):
-                pick, low = low, low + 1
+            would_waste_slots = room - sizes[low] < PACK_SLOTS // 2 - len(row)
+            if sizes[low] <= room and not (row and would_waste_slots):
+                pick = low
+                low += 1
             elif sizes[high - 1] <= room:
-                pick = high = high - 1
+                high -= 1
+                pick = high
             else:
                 break
             room -= sizes[pick]
@@ -48,29 +57,39 @@ def layout(lengths: np.ndarray) -> list[np.ndarray]:
     return [slots[first : first + PACKS_AT_ONCE] for first in range(0, len(slots), PACKS_AT_ONCE)]
 
 
+@dataclasses.dataclass(frozen=True)
+class Index:
+    gallery: Gallery
+    retriever: Retriever
+
+
+@dataclasses.dataclass(frozen=True)
+class Queries:
+    marks: Marks
+    offsets: np.ndarray
+    """Trajectory i has the points from `offsets[i]` up to `offsets[i + 1]`."""
+    views: np.ndarray
+
+
 def fill(
-    gallery: Gallery,
-    retriever: Retriever,
-    marks: Marks,
-    offsets: np.ndarray,
-    views: np.ndarray,
-    slots: np.ndarray,
-    candidates: int,
+    index: Index, queries: Queries, slots: Integer[np.ndarray, "packs slots"], candidates: int, names: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """The network's inputs for some packs. Trajectory i has the points from offsets[i] to offsets[i + 1]."""
+    """The network's inputs for some packs."""
     pack, slot = np.nonzero(slots >= 0)
     rows = slots[pack, slot]
-    points, lengths = spread_points(offsets[rows], offsets[rows + 1] - offsets[rows])
-    owner = np.repeat(np.arange(len(rows)), lengths)
-    asked, view = marks.take(points), views[rows][owner]
-    found = retriever.candidates(asked, owner, view == View.DATED, candidates)
-    values = statistics(gallery, asked, np.where(found < 0, found[:, :1], found)[owner], view)
+    points, lengths = spread_points(queries.offsets[rows], queries.offsets[rows + 1] - queries.offsets[rows])
+    trajectory_index = np.repeat(np.arange(len(rows)), lengths)
+    marks = queries.marks.take(points)
+    view = queries.views[rows][trajectory_index]
+    found = index.retriever.candidates(marks, trajectory_index, view == View.DATED, candidates)
+    asked_about = np.where(found < 0, found[:, :1], found)  # An empty place repeats the first, and is masked later.
+    values = statistics(index.gallery, marks, asked_about[trajectory_index], view, names)
 
-    position = pack[owner], ragged.positions(np.bincount(pack[owner]))
-    packed = np.zeros((len(slots), PACK_POINTS, *values.shape[2:], len(values)), np.float32)
+    position = pack[trajectory_index], ragged.positions(np.bincount(pack[trajectory_index]))
+    packed = np.zeros((len(slots), PACK_POINTS, candidates, len(names)), np.float32)
     packed[position] = values.transpose(1, 2, 0)
     point_slot = np.full((len(slots), PACK_POINTS), -1, np.int32)
-    point_slot[position] = slot[owner]
-    users = np.full((*slots.shape, found.shape[1]), -1, np.int32)
+    point_slot[position] = slot[trajectory_index]
+    users = np.full((*slots.shape, candidates), -1, np.int32)
     users[pack, slot] = found
     return {"statistics": packed, "slot": point_slot, "users": users}

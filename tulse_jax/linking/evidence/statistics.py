@@ -1,17 +1,40 @@
-"""What the gallery says of each point and each candidate. Arrays broadcast to [points, candidates]."""
+"""What the gallery says of each point and each candidate, by name. Arrays broadcast to [points, candidates]."""
 
+import dataclasses
 import enum
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from jaxtyping import Bool, Float, Integer
 
-from tulse_jax.linking.evidence.gallery import CYCLE_SECONDS, TIMED_LEVELS, Gallery, stamp
-from tulse_jax.linking.evidence.marks import Marks
+from tulse_jax.data.clock import DAY_SECONDS
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.linking.evidence.gallery import CYCLE_SECONDS, TIMED_LEVELS, Gallery, Level, stamp
+from tulse_jax.linking.evidence.marks import HARMONICS, Marks, marks_of
 
+PRIOR_VISITS = 30
+"""A user's rate of visits is drawn towards the crowd's, as if by so many points."""
+LEAST_CROWD_RATE = 1e-9
+CYCLE_RESOLUTION = 500
+"""Times within this fraction of a day or a week count as the same."""
 NEAREST_VISITS = (0, 2, 8)
-NEAREST_SPOTS = 8
-KERNEL_METERS = (60.0, 600.0, 5000.0)
 FAR_SECONDS = 2**26
+NEAR_SECONDS = 3600
+LOG_COINCIDENCE_SECONDS = 11
+"""About 17 hours: from there down to the very same second, a gap in time is told apart ever more finely."""
+NEIGHBOURS_IN_TIME = {"previous": (-1,), "next": (0,), "earlier": (-2, -3, -5), "later": (1, 2, 4)}
+"""A user's points, counted from the first after the query's time."""
+NEAR_SQUARE_METERS = 1e4
+TYPICAL_LOG_SQUARE_METERS = 16
+NEAREST_SPOTS = 8
+NEAREST_SPOT_SQUARE_METERS = 4
+MEAN_SPOT_SQUARE_METERS = 100
+KERNEL_METERS = (60, 600, 5000)
+LEAST_DENSITY = 1e-3
+BINNED_HABITS = ("length", "pause", "stride")
+
+Named = Iterator[tuple[str, np.ndarray]]
 
 
 class View(enum.IntEnum):
@@ -23,116 +46,168 @@ class View(enum.IntEnum):
     DATED = 3  # The gallery covers its date.
 
 
-def _places(
-    gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray
-) -> Iterator[np.ndarray]:
-    points, rhythm = gallery.points.astype(np.float32)[user], marks.rhythm()[:, None]
-    for name, level in gallery.levels.items():
-        place, entry = level.find(marks.keys[name], user)
-        visits, log_days, root_share = np.moveaxis(level.entries.take(entry, 0), -1, 0)
-        crowd_rate, visitors = level.crowd[place].T[..., None]
-        yield np.log1p(visitors)
-        yield root_share
-        yield log_days
-        yield np.log((visits / (crowd_rate + 1e-9) + 30) / (points + 30))
-        yield np.sqrt(visits / (points + 1))
-        if name in TIMED_LEVELS:
-            alike = level.rhythm.take(entry, 0) * rhythm
-            yield from (
-                alike[..., 0] + alike[..., 1],
-                alike[..., 2] + alike[..., 3],
-                alike[..., 4] + alike[..., 5],
-                alike[..., 6],
-            )
-            visited = visits > 0
-            week_seconds = np.broadcast_to(marks.week_seconds[:, None], user.shape)[visited]
-            for period, stamps in zip(CYCLE_SECONDS, level.cycles, strict=True):
-                wanted = stamp(entry[visited], week_seconds % period)
-                after = np.searchsorted(stamps, wanted)
-                gap = np.minimum(*(np.abs(stamps.take(after + n, mode="clip") - wanted) for n in (-1, 0)))
-                yield _spread(np.log(period / (np.minimum(gap, period).astype(np.float32) + period / 500)), visited)
-            asked = visited & sighted
-            wanted = stamp(entry[asked], anchor[asked])
-            for nearness in _nearness(level.stamps, wanted, np.searchsorted(level.stamps, wanted, "right")):
-                yield _spread(nearness, asked)
+@dataclasses.dataclass(frozen=True)
+class _Question:
+    gallery: Gallery
+    marks: Marks
+    user: Integer[np.ndarray, "points candidates"]
+    view: Integer[np.ndarray, "points 1"]
+
+    @property
+    def uses_dates(self) -> Bool[np.ndarray, "points 1"]:
+        return self.view != View.BLIND
+
+    @functools.cached_property
+    def rhythm(self) -> np.ndarray:
+        return self.marks.rhythm
+
+    @functools.cached_property
+    def anchor_seconds(self) -> Integer[np.ndarray, "points candidates"]:
+        """Short of a covered date, time is measured back from each user's own last point. The gap to it is not used."""
+        return np.where(self.view == View.DATED, self.marks.seconds[:, None], self.gallery.last_seconds[self.user])
 
 
-def _spread(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def _scattered(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     result = np.zeros(mask.shape, np.float32)
     result[mask] = values
     return result
 
 
-def _nearness(stamps: np.ndarray, wanted: np.ndarray, after: np.ndarray) -> Iterator[np.ndarray]:
+def _gap_to_nearest(stamps: np.ndarray, wanted: np.ndarray, after: np.ndarray) -> np.ndarray:
+    before_gap, after_gap = (np.abs(stamps.take(index, mode="clip") - wanted) for index in (after - 1, after))
+    return np.minimum(before_gap, after_gap)
+
+
+def _nearness(stamps: np.ndarray, wanted: np.ndarray, after: np.ndarray) -> Named:
     """How near in time some of the visits before and after are. Another group's stamps are always far."""
-    for index in (index for k in NEAREST_VISITS for index in (after - 1 - k, after + k)):
-        gap = np.minimum(np.abs(stamps.take(index, mode="clip") - wanted), FAR_SECONDS).astype(np.float32)
-        yield np.log((FAR_SECONDS + 3600) / (gap + 3600)) * ((index >= 0) & (index < len(stamps)))
+    for skipped in NEAREST_VISITS:
+        for side, index in {"before": after - 1 - skipped, "after": after + skipped}.items():
+            gap = np.minimum(np.abs(stamps.take(index, mode="clip") - wanted), FAR_SECONDS).astype(np.float32)
+            exists = (index >= 0) & (index < len(stamps))
+            yield f"nearness_{side}_{skipped + 1}", np.log((FAR_SECONDS + NEAR_SECONDS) / (gap + NEAR_SECONDS)) * exists
 
 
-def _squared_meters(known: np.ndarray, index: np.ndarray, marks: Marks) -> np.ndarray:
-    return sum(np.square(known[axis].take(index) - marks.position_m[axis, :, None]) for axis in range(3))  # type: ignore[return-value]
+def _times_at_place(ask: _Question, level: Level, entry: np.ndarray, has_visited: np.ndarray) -> Named:
+    alike = level.rhythm.take(entry, 0) * ask.rhythm[:, None]
+    for number, harmonic in enumerate(HARMONICS):
+        yield f"daily_harmonic_{harmonic}", alike[..., 2 * number] + alike[..., 2 * number + 1]
+    yield "weekend", alike[..., -1]
+
+    week_seconds = np.broadcast_to(ask.marks.week_seconds[:, None], entry.shape)[has_visited]
+    for (cycle, period), stamps in zip(CYCLE_SECONDS.items(), level.cycles, strict=True):
+        wanted = stamp(entry[has_visited], week_seconds % period)
+        gap = np.minimum(_gap_to_nearest(stamps, wanted, np.searchsorted(stamps, wanted)), period).astype(np.float32)
+        yield f"nearness_in_{cycle}", _scattered(np.log(period / (gap + period / CYCLE_RESOLUTION)), has_visited)
+
+    is_asked = has_visited & ask.uses_dates
+    wanted = stamp(entry[is_asked], ask.anchor_seconds[is_asked])
+    for name, nearness in _nearness(level.stamps, wanted, np.searchsorted(level.stamps, wanted, "right")):
+        yield name, _scattered(nearness, is_asked)
 
 
-def _timeline(
-    gallery: Gallery, marks: Marks, user: np.ndarray, anchor: np.ndarray, sighted: np.ndarray, dated: np.ndarray
-) -> Iterator[np.ndarray]:
+def _visits(ask: _Question, scale: str) -> Named:
+    level = ask.gallery.levels[scale]
+    points = ask.gallery.points.astype(np.float32)[ask.user]
+    place, entry = level.find(ask.marks.keys[scale], ask.user)
+    visits, log_days, root_share = np.moveaxis(level.entries.take(entry, 0), -1, 0)
+    crowd_rate, visitors = level.crowd[place].T[..., None]
+    yield "log_visitors", np.log1p(visitors)
+    yield "root_share_among_users", root_share
+    yield "log_days", log_days
+    yield (
+        "log_rate_over_crowd",
+        np.log((visits / (crowd_rate + LEAST_CROWD_RATE) + PRIOR_VISITS) / (points + PRIOR_VISITS)),
+    )
+    yield "root_rate", np.sqrt(visits / (points + 1))
+    if scale in TIMED_LEVELS:
+        yield from _times_at_place(ask, level, entry, visits > 0)
+
+
+def _square_meters(known: np.ndarray, index: np.ndarray, marks: Marks) -> np.ndarray:
+    x, y, z = (np.square(known[axis].take(index) - marks.position_m[axis, :, None]) for axis in range(3))
+    return x + y + z
+
+
+def _timeline(ask: _Question) -> Named:
     """When the user was about, and where they were just then."""
-    wanted = stamp(user, anchor)
+    gallery = ask.gallery
+    wanted = stamp(ask.user, ask.anchor_seconds)
     after = np.searchsorted(gallery.stamps, wanted, "right")
-    for nearness in _nearness(gallery.stamps, wanted, after):
-        yield nearness * sighted
-    gap = np.minimum(*(np.abs(gallery.stamps.take(after + n, mode="clip") - wanted) for n in (-1, 0)))
-    yield np.maximum(0, 11 - np.log1p(gap.astype(np.float32))) * dated  # Down to the very same second.
-    first, last = gallery.offsets[user], gallery.offsets[user + 1] - 1
-    for steps in ((-1,), (0,), (-2, -3, -5), (1, 2, 4)):
-        squares = [_squared_meters(gallery.marks.position_m, np.clip(after + n, first, last), marks) for n in steps]
-        yield (np.log(np.minimum.reduce(squares) + 1e4) - 16) * sighted
+    for name, nearness in _nearness(gallery.stamps, wanted, after):
+        yield name, nearness * ask.uses_dates
+    log_gap = np.log1p(_gap_to_nearest(gallery.stamps, wanted, after).astype(np.float32))
+    yield "coincidence", np.maximum(0, LOG_COINCIDENCE_SECONDS - log_gap) * (ask.view == View.DATED)
+
+    first = gallery.offsets[ask.user]
+    last = gallery.offsets[ask.user + 1] - 1
+    for name, steps in NEIGHBOURS_IN_TIME.items():
+        squares = [_square_meters(gallery.marks.position_m, np.clip(after + n, first, last), ask.marks) for n in steps]
+        log_square = np.log(np.minimum.reduce(squares) + NEAR_SQUARE_METERS)
+        yield f"distance_to_{name}", (log_square - TYPICAL_LOG_SQUARE_METERS) * ask.uses_dates
 
 
-def _density(gallery: Gallery, marks: Marks, user: np.ndarray) -> Iterator[np.ndarray]:
+def _density(ask: _Question) -> Named:
     """Kernel densities from the user's spots that are nearest along the curve."""
-    along = np.searchsorted(gallery.curve, marks.curve)[:, None]
-    middle = np.searchsorted(gallery.spots, user * (len(gallery.curve) + 1) + along)
-    first, end = gallery.spot_offsets[user], gallery.spot_offsets[user + 1]
+    gallery = ask.gallery
+    along = np.searchsorted(gallery.curve, ask.marks.curve)[:, None]
+    middle = np.searchsorted(gallery.spots, ask.user * (len(gallery.curve) + 1) + along)
+    first = gallery.spot_offsets[ask.user]
+    end = gallery.spot_offsets[ask.user + 1]
     start = np.maximum(np.minimum(middle - NEAREST_SPOTS // 2, end - NEAREST_SPOTS), first)
     steps = np.arange(NEAREST_SPOTS)[:, None, None]
     index = np.minimum(start + steps, end - 1)
-    squares = _squared_meters(gallery.spot_values, index, marks)
-    visits = gallery.spot_values[3].take(index) * (steps < end - start)
-    yield np.log(squares.min(0) + 4)
-    yield np.log(squares + 100).mean(0)
+    squares = _square_meters(gallery.spot_position_m, index, ask.marks)
+    visits = gallery.spot_visits.take(index) * (steps < end - start)
+    yield "distance_to_nearest", np.log(squares.min(0) + NEAREST_SPOT_SQUARE_METERS)
+    yield "mean_distance", np.log(squares + MEAN_SPOT_SQUARE_METERS).mean(0)
     for meters in KERNEL_METERS:
-        yield np.log((visits / (1 + squares / np.float32(meters**2))).sum(0) + 1e-3)
+        yield f"log_density_{meters}_m", np.log((visits / (1 + squares / np.float32(meters**2))).sum(0) + LEAST_DENSITY)
 
 
-def _habits(gallery: Gallery, marks: Marks, user: np.ndarray, view: np.ndarray) -> Iterator[np.ndarray]:
+def _habits(ask: _Question) -> Named:
+    gallery = ask.gallery
     for name, table in gallery.habits.items():
-        yield table.take(user * table.shape[1] + marks.habits[name][:, None])
-        if name in ("length", "pause", "stride"):
-            yield marks.habits[name][:, None]
-    yield np.log(gallery.points[user].astype(np.float32) + 1)
-    yield np.log(gallery.trajectories[user].astype(np.float32) + 1)
-    yield gallery.novelty[user]
-    yield np.log1p((gallery.end_seconds - gallery.last_seconds[user]).astype(np.float32) / 86_400) * (
-        view == View.LATER
-    )
-    yield from (view == View.DATED, view == View.BLIND, marks.is_first[:, None], marks.is_last[:, None])
+        bins = ask.marks.habits[name][:, None]
+        yield f"{name}_over_crowd", table.take(ask.user * table.shape[1] + bins)
+        if name in BINNED_HABITS:
+            yield f"{name}_bin", bins
+    yield "log_points", np.log(gallery.points[ask.user].astype(np.float32) + 1)
+    yield "log_trajectories", np.log(gallery.trajectories[ask.user].astype(np.float32) + 1)
+    yield "novelty", gallery.novelty[ask.user]
+    silent_days = (gallery.end_seconds - gallery.last_seconds[ask.user]).astype(np.float32) / DAY_SECONDS
+    yield "log_silent_days", np.log1p(silent_days) * (ask.view == View.LATER)
 
 
-def statistics(gallery: Gallery, marks: Marks, user: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """[statistics, points, candidates]. `user` holds each point's candidates, and `view` its trajectory's."""
-    view = view[:, None]
-    sighted = view != View.BLIND
-    # Short of a covered date, time is measured back from each user's own last point: the gap to it is not used.
-    anchor = np.where(view == View.DATED, marks.seconds[:, None], gallery.last_seconds[user])
-    columns = [
-        *_places(gallery, marks, user, anchor, sighted),
-        *_timeline(gallery, marks, user, anchor, sighted, view == View.DATED),
-        *_density(gallery, marks, user),
-        *_habits(gallery, marks, user, view),
-    ]
-    result = np.empty((len(columns), *user.shape), np.float32)
-    for row, column in zip(result, columns, strict=True):
-        row[:] = column
+def _query(ask: _Question) -> Named:
+    yield "is_dated", ask.view == View.DATED
+    yield "is_blind", ask.view == View.BLIND
+    yield "is_first_point", ask.marks.is_first[:, None]
+    yield "is_last_point", ask.marks.is_last[:, None]
+
+
+def _by_name(ask: _Question) -> dict[str, np.ndarray]:
+    groups = {scale: _visits(ask, scale) for scale in ask.gallery.levels}
+    groups |= {"timeline": _timeline(ask), "spots": _density(ask), "habits": _habits(ask), "query": _query(ask)}
+    return {f"{group}.{name}": values for group, named in groups.items() for name, values in named}
+
+
+@functools.cache
+def statistic_names() -> tuple[str, ...]:
+    """Of all that this code computes, as found by asking a gallery of one point about that point."""
+    zero = np.zeros(1, np.int64)
+    marks = marks_of(Trajectories(zero, zero + 1, zero, np.zeros(1), np.zeros(1), zero, zero == 0), "UTC")
+    return tuple(_by_name(_Question(Gallery(marks, zero, 1), marks, zero[:, None], zero[:, None])))
+
+
+def statistics(
+    gallery: Gallery,
+    marks: Marks,
+    user: Integer[np.ndarray, "points candidates"],
+    view: Integer[np.ndarray, " points"],
+    names: Sequence[str],
+) -> Float[np.ndarray, "statistics points candidates"]:
+    by_name = _by_name(_Question(gallery, marks, user, view[:, None]))
+    result = np.empty((len(names), *user.shape), np.float32)
+    for row, name in zip(result, names, strict=True):
+        row[:] = by_name[name]
     return result

@@ -1,241 +1,250 @@
-"""A linker that classifies whole sequences: encoding, encoder, pooling, classifier, on the common loop."""
+"""A linker that classifies whole sequences with a Flax network, on the common loop."""
 
 import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from etils import epath
+from jaxtyping import Float, Integer
 
 from tulse_jax.core import ragged
-from tulse_jax.data.shards import Host
-from tulse_jax.data.shards import host_rows
-from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.core.errors import InputError
-from tulse_jax.layers.sequence_classifier import SequenceClassifier as SequenceClassifier
-from tulse_jax.linking.neural import encodings
-from tulse_jax.linking.neural.inference import Inference
-from tulse_jax.linking.linker import Linker
-from tulse_jax.linking.scores import Scores
+from tulse_jax.data.parts import Shards
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.linking.encodings import Encoding, fit_encoding
+from tulse_jax.linking.linker import Context, FittedClassifier, Linker
+from tulse_jax.linking.neural import scoring
+from tulse_jax.linking.neural.batches import Batches, Examples
 from tulse_jax.linking.neural.sequences import Sequences
-from tulse_jax.training import buckets
-from tulse_jax.training import hosts
-from tulse_jax.training import precision
-from tulse_jax.training import weights
-from tulse_jax.training.progress import Progress
-from tulse_jax.training.task import Batch
-from tulse_jax.training.task import Params
-from tulse_jax.training.task import Task
+from tulse_jax.linking.scores import Scores
+from tulse_jax.linking.settings import NetworkSettings, SequenceSettings
+from tulse_jax.training import buckets, hosts, precision
+from tulse_jax.training.inference import Inference
+from tulse_jax.training.method import Weights, apply_in_training
+from tulse_jax.training.task import Batch, Task, Variables
 
 MAX_POINTS = 16_384
 MAX_TRANSFORMER_POINTS = 2048
 MAX_TRANSFORMER_SHAPES = 8  # Each of its programs compiles several times as long.
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """A model's own values of the settings that are left unset."""
-
-    encoding: str
-    encoder: str
-    units: int
-    dropout: float
-    epochs: int = 100
-    batch_size: int = 64
-    learning_rate: float = 1e-3
+DECAY_EPOCHS = 10
+DECAY_RATE = 0.8
+LEAST_RATE_SHARE = 0.1
 
 
 def paper_schedule(learning_rate: float, steps_per_epoch: int) -> optax.Schedule:
-    """TULSE, section 4.4: times 0.8 every 10 epochs, down to a tenth."""
+    """TULSE, section 4.4."""
     return optax.exponential_decay(
-        learning_rate, 10 * steps_per_epoch, 0.8, staircase=True, end_value=learning_rate / 10
+        learning_rate,
+        DECAY_EPOCHS * steps_per_epoch,
+        DECAY_RATE,
+        staircase=True,
+        end_value=LEAST_RATE_SHARE * learning_rate,
     )
 
 
-class NetworkLinker(Linker):
-    own: ClassVar[Recipe]
+@functools.lru_cache(maxsize=8)
+def _program(linker: "SequenceLinker", users: int, keys: int, method: str, arithmetic: str) -> Inference:
+    """Kept apart from any weights, so that validation in each epoch and later scoring compile only once."""
+    network = linker.build(users, keys)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        given = dataclasses.asdict(self.settings) | dataclasses.asdict(self.training)
-        names = (field.name for field in dataclasses.fields(Recipe))
-        self.recipe = dataclasses.replace(self.own, **{n: given[n] for n in names if given[n] is not None})
-        self._precision = precision.resolve(self.training.precision, self.recipe.units)
-        self._weights_are_placed = False
-        # Most data sets have one shard of each part, which is then read once.
-        self._shard = functools.lru_cache(maxsize=2)(self._read_shard)
+    def outputs(weights: tuple[Variables, Any], batch: Batch) -> Any:
+        variables, table = weights
+        if method != "logits":
+            return network.apply(variables, *linker.inputs(table, batch), method=method)
+        logits = network.apply(variables, *linker.inputs(table, batch), train=False)
+        own = jnp.take_along_axis(logits, batch["user"][:, None], axis=1)
+        is_hit = (logits >= own).sum(1) == 1  # A tie never favours the true user.
+        return logits, (is_hit & (batch["weight"] > 0)).sum()
 
-    @functools.cached_property
-    def network(self) -> nn.Module:
-        """Built once the encoding is known."""
-        return self.build()
+    return Inference(outputs, arithmetic, is_large=True)
 
-    @functools.cached_property
-    def _inference(self) -> Inference:
-        # A model that was trained in float32 gives the same answers on every device.
-        scoring = self._precision if self.arrays.get("trained_in_bfloat16") else "float32"
-        return Inference(self.network, self._tokens_per_point, MAX_POINTS, scoring)
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FittedNetwork(Weights, FittedClassifier):
+    linker: "SequenceLinker"
+    users: int
+    timezone: str
+    encoding: Encoding
+    trained_in_bfloat16: bool = False
 
     @property
-    def _tokens_per_point(self) -> int:
-        return self.tokens(Trajectories.join([])).shape[1]
+    def network(self) -> nn.Module:
+        return self.linker.build(self.users, len(self.encoding.keys))
 
-    def _initial_params(self, key: jax.Array) -> Params:
-        """From one point, since no weight depends on a batch's shape."""
-        one, rows = np.ones(1, np.int32), np.zeros(1, np.int32)
-        point = Sequences(np.zeros((1, self._tokens_per_point), np.int32), lengths=one, user=rows)
-        return self.network.init(key, jnp.asarray(self.arrays["table"][-1:]), self.training_batch(point, rows, 1, rows))
+    @property
+    def _arithmetic(self) -> str:
+        """A model that was trained in float32 gives the same answers on every device."""
+        return self.linker.arithmetic() if self.trained_in_bfloat16 else "float32"
+
+    @functools.cached_property
+    def _scoring_weights(self) -> tuple[Variables, Any]:
+        return jax.device_put((self.variables, self.linker.table_for_scoring(self, self._arithmetic)))
+
+    def _outputs(self, method: str, sequences: Sequences) -> list[tuple[np.ndarray, Any]]:
+        self.linker.refuse_long(int(sequences.lengths.max(initial=0)))
+        program = _program(self.linker, self.users, len(self.encoding.keys), method, self._arithmetic)
+        return scoring.in_batches(program.with_weights(self._scoring_weights), sequences)
+
+    def sequences(self, trajectories: Trajectories) -> Sequences:
+        tokens = self.linker.tokens(self.encoding, trajectories, self.timezone)
+        return Sequences(tokens, trajectories.lengths, trajectories.user)
+
+    def score(self, queries: Trajectories) -> Scores:
+        distinct, equal = self.sequences(queries).distinct()
+        logits = scoring.in_order([(rows, logits) for rows, (logits, _) in self._outputs("logits", distinct)])
+        return Scores.of_all_users(logits).take(equal)
+
+    def hits(self, sequences: Sequences) -> int:
+        """How many have their own user first. Only the counts leave the devices."""
+        return int(sum(jax.device_get([hits for _, (_, hits) in self._outputs("logits", sequences)])))
+
+    def _require(self, method: str) -> None:
+        if not self.linker.offers(self.network, method):
+            raise InputError(f"The network of {type(self.linker).__name__} has no {method}().")
+
+    def embed(self, trajectories: Trajectories) -> Float[np.ndarray, "trajectories width"]:
+        self._require("embed")
+        return scoring.in_order(self._outputs("embed", self.sequences(trajectories)))
+
+    def attention(self, trajectories: Trajectories) -> Float[np.ndarray, "points heads"]:
+        self._require("attention")
+        batches = self._outputs("attention", self.sequences(trajectories))
+        weights = np.empty((len(trajectories.cell), batches[0][1].shape[1]), np.float32)
+        for rows, of_batch in batches:
+            by_step = np.asarray(of_batch)[: len(rows)].swapaxes(1, 2)
+            lengths = trajectories.lengths[rows]
+            is_point = np.arange(by_step.shape[1]) < lengths[:, None]
+            weights[ragged.ranges(trajectories.offsets[rows], lengths)] = by_step[is_point]
+        return weights
+
+
+@dataclasses.dataclass(frozen=True)
+class SequenceLinker(SequenceSettings, Linker):
+    """A subclass writes `encode` and `build`, and may replace any other step."""
+
+    fitted: ClassVar[type[FittedNetwork]] = FittedNetwork
 
     @abc.abstractmethod
-    def build(self) -> nn.Module:
-        """A module that takes the table and a batch, and returns logits."""
+    def encode(self, train: Shards, context: Context) -> Encoding: ...
+
+    @abc.abstractmethod
+    def build(self, users: int, cells: int) -> nn.Module:
+        """A module that takes `inputs` and the keyword `train`, and returns logits [batch, users]."""
+
+    def tokens(
+        self, encoding: Encoding, trajectories: Trajectories, timezone: str
+    ) -> Integer[np.ndarray, "points tokens"]:
+        return encoding.tokens(trajectories)
+
+    def inputs(self, table: Any, batch: Batch) -> tuple:
+        """Points [batch, steps, features], which are zero on padding, and a boolean mask [batch, steps]."""
+        mask = jnp.arange(batch["tokens"].shape[1]) < batch["length"][:, None]
+        return jnp.where(mask[..., None], table[batch["tokens"]].sum(2), 0), mask
+
+    def optimizer(self, steps_per_epoch: int) -> optax.GradientTransformation:
+        return optax.adam(paper_schedule(self.learning_rate, steps_per_epoch))
+
+    def training_logits(
+        self, network: nn.Module, variables: Variables, table: Any, batch: Batch
+    ) -> tuple[Any, Variables]:
+        return apply_in_training(network, variables, batch, *self.inputs(table, batch))
+
+    def losses(self, logits: Any, user: Any) -> Float[jax.Array, " batch"]:
+        """TULSE, equation 13."""
+        return optax.softmax_cross_entropy_with_integer_labels(logits, user)
+
+    def examples(self, train: Shards, as_sequences: Callable[[Trajectories], Sequences]) -> Examples:
+        return Examples(train, as_sequences)
 
     @property
     def has_transformer(self) -> bool:
-        return self.recipe.encoder == "transformer"
+        return False
 
-    def _refuse_long(self, lengths: np.ndarray) -> None:
-        if lengths.max(initial=0) > (limit := MAX_TRANSFORMER_POINTS if self.has_transformer else MAX_POINTS):
-            raise InputError(
-                f"A trajectory has {lengths.max():,} points after thinning, and this model takes {limit:,}. "
-                "Use --model=evidence, a larger --cell_meters, or shorter trajectories (--max_hours)."
-            )
-
-    def tokens(self, trajectories: Trajectories) -> np.ndarray:
-        return encodings.tokens(self.arrays, trajectories)
-
-    def sequences(self, trajectories: Trajectories) -> Sequences:
-        return Sequences(self.tokens(trajectories), trajectories.lengths, trajectories.user)
-
-    def _read_shard(self, part: str, shard: int, host: Host) -> Sequences:
-        return self.sequences(self.dataset.trajectories(part, shard, host).thinned())
-
-    def training_sequences(self, shard: int, host: Host, epoch: int) -> Sequences:
-        return self._shard("train", shard, host)
-
-    def training_lengths(self, shard: int, epoch: int) -> np.ndarray:
-        """Of all hosts' `training_sequences`."""
-        return self.dataset.lengths("train", shard)
-
-    def training_histogram(self, trajectories_by_length: np.ndarray) -> np.ndarray:
-        """What the shapes of training are chosen for. No epoch has a longer sequence."""
-        return trajectories_by_length
+    def arithmetic(self) -> str:
+        """What `precision` comes to on this machine."""
+        return precision.resolve(self.precision)
 
     def rows_at_once(self, batch: Batch) -> float:
         return math.inf
 
-    def loss(self, params: Params, table: jax.Array, batch: Batch) -> jax.Array:
-        """TULSE, equation 13."""
-        logits = self.network.apply(params, table, batch)
-        return (optax.softmax_cross_entropy_with_integer_labels(logits, batch["user"]) * batch["weight"]).sum()
+    def table_for_scoring(self, fitted: FittedNetwork, arithmetic: str) -> Any:
+        return fitted.encoding.table
 
-    def fit(self, checkpoints: epath.Path) -> Progress:
-        from tulse_jax.training.loop import train  # Orbax is slow to import
-        from tulse_jax.training.loop import and scoring does without it.
+    def offers(self, network: nn.Module, method: str) -> bool:
+        return hasattr(network, method)
 
-        params, progress = train(self.task(), self.training, checkpoints)
-        self.set_params(params)
-        self.arrays["trained_in_bfloat16"] = np.array(progress.in_bfloat16)
-        return progress
+    def refuse_long(self, points: int) -> None:
+        if points > (limit := MAX_TRANSFORMER_POINTS if self.has_transformer else MAX_POINTS):
+            raise InputError(
+                f"A trajectory has {points:,} points after thinning, and this model takes {limit:,}. "
+                "Use --model=evidence, a larger --cell_meters, or shorter trajectories (--max_hours)."
+            )
 
-    def set_params(self, params: Params) -> None:
-        self.arrays |= weights.flatten(params)
-        self._weights_are_placed = False
+    def untrained(self, train: Shards, context: Context) -> FittedNetwork:
+        """With its encoding, and no weights yet."""
+        self.refuse_long(max(context.longest_query, *(int(train.lengths(n).max()) for n in range(len(train)))))
+        in_bfloat16 = self.arithmetic() == "bfloat16"
+        return self.fitted(self, context.users, context.timezone, self.encode(train, context), in_bfloat16)
 
-    def task(self) -> Task:
-        histogram = np.zeros(MAX_POINTS + 1, np.int64)
-        for part in ("test", "validation", "train"):
-            for shard in self.dataset.shards(part):
-                self._refuse_long(lengths := self.dataset.lengths(part, shard))
-                histogram += np.bincount(lengths, minlength=len(histogram)) * (part == "train")
-        self.arrays |= encodings.fit_encoding(self.recipe.encoding, self.dataset, self.training.seed)
-        self.arrays["trained_in_bfloat16"] = np.array(self._precision == "bfloat16")
-        shapes = self._shapes_for(self.training_histogram(histogram))
-        host, shards = hosts.this_host(), self.dataset.shards("train")
+    def task(self, untrained: FittedNetwork, train: Shards, validation: Shards) -> Task:
+        network = untrained.network
+        max_shapes = MAX_TRANSFORMER_SHAPES if self.has_transformer else buckets.MAX_SHAPES
+        batches = Batches(self.examples(train, untrained.sequences), self, max_shapes)
+        held_out = Examples(validation, untrained.sequences)
+        tokens_per_point = untrained.sequences(Trajectories.join([])).tokens.shape[1]
+        one_point = Sequences(np.zeros((1, tokens_per_point), np.int32), np.ones(1, np.int32), np.zeros(1, np.int32))
 
-        def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
-            random = np.random.default_rng([self.training.seed, epoch])
-            for shard in random.permutation(len(shards)).tolist():
-                planned = self._plan(shard, epoch, shapes, random)
-                sequences = self.training_sequences(shard, host, epoch)
-                for step in random.permutation(len(planned)):
-                    shape, rows = planned[step]
-                    seeds = ragged.mix(self.training.seed, epoch, shard, host[0], rows)
-                    yield shape, self.training_batch(sequences, rows, shapes[shape].steps, seeds)
+        def init(key: jax.Array) -> Variables:
+            """From one point, since no weight depends on a batch's shape."""
+            table = jnp.asarray(untrained.encoding.table[-1:])
+            variables = network.init(key, *self.inputs(table, one_point.batch(np.zeros(1, int), 1)), train=False)
+            return dict(variables)
 
-        def evaluate(params: Params) -> float | None:
-            self.set_params(params)
-            return self.validation_accuracy()
+        def loss(variables: Variables, table: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
+            logits, changed = self.training_logits(network, variables, table, batch)
+            return (self.losses(logits, batch["user"]) * batch["weight"]).sum(), changed
 
-        steps = sum(len(self._plan(shard, 0, shapes, np.random.default_rng(0))) for shard in shards)
-        sample = self.sequences(self.dataset.trajectories("train", 0).take(np.arange(1)).thinned())
-        examples = [
-            self.training_batch(sample, rows, shape.steps, rows)
-            for shape in shapes
-            for rows in [np.zeros(buckets.rows_per_host(shape, host[1]), np.int64)]
-        ]
+        def validation_accuracy(variables: Variables) -> float | None:
+            fitted = untrained.with_variables(variables)
+            hits = count = 0
+            for shard in range(len(validation)):
+                sequences = held_out.sequences(shard, hosts.this_host(), epoch=0)
+                hits += fitted.hits(sequences)
+                count += len(sequences.lengths)
+            hits, count = hosts.total(hits, count)
+            return hits / count if count else None
+
         return Task(
-            init=self._initial_params,
-            loss=self.loss,
-            optimizer=optax.adam(paper_schedule(self.recipe.learning_rate, steps)),
-            shapes=examples,
-            batches=batches,
-            steps_per_epoch=steps,
-            epochs=self.recipe.epochs,
-            evaluate=evaluate,
-            precision=self._precision,
+            settings=self,
+            init=init,
+            loss=loss,
+            optimizer=self.optimizer(batches.steps_per_epoch),
+            shapes=batches.in_each_shape(one_point),
+            batches=batches.of_epoch,
+            steps_per_epoch=batches.steps_per_epoch,
+            evaluate=validation_accuracy,
+            precision=self.arithmetic(),
             rows_at_once=self.rows_at_once,
-            constants=self.arrays["table"],
-            averaging=self.settings.averaging,
+            constants=untrained.encoding.table,
+            averaging=self.averaging,
         )
 
-    def _shapes_for(self, histogram: np.ndarray) -> list[buckets.Shape]:
-        choose = buckets.choose_shapes if self.settings.batching == "by_length" else buckets.shuffled_shapes
-        most = MAX_TRANSFORMER_SHAPES if self.has_transformer else buckets.MAX_SHAPES
-        return choose(histogram, self.recipe.batch_size, most)
+    def fit(self, train: Shards, validation: Shards, context: Context) -> FittedNetwork:
+        untrained = self.untrained(train, context)
+        variables, progress = context.trainer.run(self.task(untrained, train, validation))
+        return untrained.with_variables(variables, trained_in_bfloat16=progress.in_bfloat16)
 
-    def _plan(
-        self, shard: int, epoch: int, shapes: list[buckets.Shape], random: np.random.Generator
-    ) -> list[tuple[int, np.ndarray]]:
-        """Every host plans for all, from the lengths alone, and so takes the same steps in the same shapes."""
-        lengths, (own, count) = self.training_lengths(shard, epoch), hosts.this_host()
-        by_host = [lengths[host_rows(len(lengths), (number, count))] for number in range(count)]
-        planned = buckets.plan(by_host, shapes, random, by_length=self.settings.batching == "by_length")
-        return [(shape, rows[own]) for shape, rows in planned]
 
-    def training_batch(self, sequences: Sequences, rows: np.ndarray, steps: int, seeds: np.ndarray) -> Batch:
-        return sequences.batch(rows, steps) | {
-            # Over the full size, so that a trajectory weighs the same in a small batch as in a full one.
-            "weight": np.full(len(rows), 1 / self.recipe.batch_size, np.float32),
-            "seed": seeds.astype(np.uint32),
-        }
+@dataclasses.dataclass(frozen=True)
+class NetworkLinker(NetworkSettings, SequenceLinker):
+    """Its points come from the `encoding` that the settings name. A subclass writes `build`."""
 
-    def _ready_inference(self) -> Inference:
-        if not self._weights_are_placed:
-            params = weights.unflatten(self.arrays)
-            if any(name.endswith("hidden/kernel") for name in self.arrays):
-                params = weights.from_version_1(params, jax.eval_shape(self._initial_params, jax.random.key(0)))
-            self._inference.use(params, self.arrays["table"])
-            self._weights_are_placed = True
-        return self._inference
-
-    def validation_accuracy(self) -> float | None:
-        hits = count = 0
-        for shard in self.dataset.shards("validation"):
-            sequences = self._shard("validation", shard, hosts.this_host())
-            hits += self._ready_inference().hits(sequences)
-            count += len(sequences.lengths)
-        hits, count = hosts.total(hits, count)
-        return hits / count if count else None
-
-    def score(self, queries: Trajectories) -> Scores:
-        self._refuse_long(queries.lengths)
-        distinct, equal = self.sequences(queries).distinct()
-        return Scores.of_all_users(self._ready_inference().logits(distinct, self.users)).take(equal)
+    def encode(self, train: Shards, context: Context) -> Encoding:
+        return fit_encoding(self.encoding, train, context, self.seed)

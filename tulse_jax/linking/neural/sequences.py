@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
+from jaxtyping import Integer
 
 from tulse_jax.core import ragged
 from tulse_jax.training import buckets
@@ -12,10 +13,10 @@ from tulse_jax.training.task import Batch
 
 @dataclasses.dataclass(frozen=True)
 class Sequences:
-    tokens: np.ndarray
-    """[points, tokens of a point], with the sequences end to end."""
-    lengths: np.ndarray
-    user: np.ndarray
+    tokens: Integer[np.ndarray, "points tokens"]
+    """With the sequences end to end."""
+    lengths: Integer[np.ndarray, " sequences"]
+    user: Integer[np.ndarray, " sequences"]
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:

@@ -1,0 +1,134 @@
+"""The manual's page for researchers, and models that come from outside the package."""
+
+import dataclasses
+import importlib
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import finish, refusal, start
+
+import tulse_jax
+from launch import link, train
+from tulse_jax import InputError
+from tulse_jax.linking.linker import FittedClassifier, Linker
+from tulse_jax.linking.scores import Scores
+
+pytestmark = pytest.mark.xdist_group("extending")
+PAGE = Path(__file__).parents[2] / "docs/extending.md"
+
+
+@pytest.fixture(scope="module")
+def followed(tmp_path_factory):
+    """The folder of somebody who has done all that the page says."""
+    folder = tmp_path_factory.mktemp("page")
+    names = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL):
+            if language == "sh":
+                for line in code.splitlines():
+                    patch.setattr(sys, "argv", line.split())
+                    importlib.import_module("launch.__main__").main()
+            elif module := re.match(r"# (\w+\.py)", code):
+                (folder / module[1]).write_text(code)
+                importlib.invalidate_caches()
+            else:
+                exec(code, names)
+        yield folder
+
+
+def test_a_linker_from_outside_works_in_every_command(followed):
+    nearest = tulse_jax.load("nearest", "my_linkers:NearestVisit")
+    assert nearest.method.softness == 2
+    assert nearest.metrics["test"]["acc@1"] > 0.4
+    assert len(pd.read_csv("links.csv").query("rank == 1")) == 415
+    compared = pd.read_csv("both/compare.csv").set_index("model")["acc@1"]
+    assert compared["my_linkers:NearestVisit:softness=2"] == pytest.approx(nearest.metrics["test"]["acc@1"])
+    assert json.loads(Path("audit/audit.json").read_text())["same_period"]["pooled"]["share"] > 0.3
+
+
+def test_a_network_from_outside_keeps_its_batch_statistics_and_resumes_exactly(followed):
+    whole = tulse_jax.load("mean", "my_networks:MeanLinker")
+    assert whole.metrics["test"]["acc@1"] > 0.4
+    assert np.abs(whole.fitted.state["batch_stats"]["norm"]["mean"]).min() > 0
+    assert whole.embed("city.csv")["embedding"].type.list_size == 16
+    for epochs in (4, 15):
+        resumed = tulse_jax.fit("city.csv", whole.name, "resumed", split="balanced", width=16, epochs=epochs)
+    jax.tree.map(np.testing.assert_array_equal, resumed.fitted.variables, whole.fitted.variables)
+
+
+def test_it_trains_on_several_devices(followed):
+    environment = os.environ | {"PYTHONPATH": str(followed), "JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    finish(
+        start("launch.train", "--input=city.csv", "--model=my_networks:MeanLinker", "--workdir=three", env=environment)
+    )
+    assert tulse_jax.load("three", "my_networks:MeanLinker").metrics["test"]["acc@1"] > 0.4
+
+
+def test_a_detector_and_a_generator_from_outside(followed):
+    test = tulse_jax.load("turns", "my_dummies:TurnDetector").metrics["test"]
+    assert test["generators"]["my_dummies:Shaken"]["auc_sections"] > 0.9
+    verdicts = (
+        pd.read_csv("verdicts.csv").dropna().merge(pd.read_csv("key.csv"), on="trajectory", suffixes=("", "_truly"))
+    )
+    flagged = verdicts.groupby("is_dummy_truly").is_dummy.mean()
+    assert flagged[False] < 0.1 < 0.3 < flagged[True]
+    table = pd.read_csv("detectors/compare.csv")
+    assert len(table) == 2 and (table.validation_auc > 0.5).all() and table.caught_mn.notna().all()
+
+
+def test_opening_a_folder_imports_nothing_that_the_user_did_not_name(followed):
+    Path("trap.py").write_text("open('imported', 'w').close()")
+    importlib.invalidate_caches()
+    for source, target in (("nearest", "trapped"), ("turns", "trapped_generator")):
+        shutil.copytree(source, target)
+        description = Path(target, "run.json")
+        description.write_text(re.sub(r"my_linkers:|my_dummies:(?=Shaken)", "trap:", description.read_text()))
+    assert "If you trust that code" in refusal(link, "--workdir=trapped --input=city.csv --output=l.csv")
+    assert "was made with --model=trap:NearestVisit" in refusal(train, "--workdir=trapped")
+    tulse_jax.load("trapped", "my_linkers:NearestVisit").link("city.csv")
+    tulse_jax.load("trapped_generator", "my_dummies:TurnDetector").detect("gps.csv")
+    assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--model=nowhere:Linker", "Cannot import nowhere:Linker"),
+        ("--model=my_linkers:Visits", "is not a subclass of a Linker"),
+        ("--model=tulse_jax.linking.neural.network:NetworkLinker", "must define build"),
+        ("--model=my_linkers:NearestVisit --softness=0", "at least 0.01"),
+        ("--model=my_linkers:NearestVisit --epochs=2", "has no such setting"),
+        ("--model=svm --softness=2", "Unknown command line flag"),
+    ],
+)
+def test_a_mistake_is_named(followed, arguments, message):
+    assert message in refusal(train, f"--input=city.csv {arguments}")
+
+
+def test_a_fitted_value_that_would_not_be_saved_whole_is_refused(city):
+    class Undecorated(FittedClassifier):
+        def __init__(self, users):
+            self.users = users
+
+        def score(self, queries):
+            return Scores.of_all_users(np.zeros((len(queries), self.users)))
+
+    @dataclasses.dataclass(frozen=True)
+    class Careless(Linker):
+        fitted = Undecorated
+
+        def fit(self, train, validation, context):
+            return Undecorated(context.users)
+
+    with pytest.raises(InputError, match="its users would not be saved"):
+        tulse_jax.fit(city, Careless)

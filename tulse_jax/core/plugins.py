@@ -1,0 +1,40 @@
+"""Classes named as `module:Class`. Pass only names that the user gave, and never one that a folder holds."""
+
+import functools
+import importlib
+import re
+from typing import TypeVar
+
+from tulse_jax.core.errors import InputError
+
+Base = TypeVar("Base")
+
+_passed_in: dict[str, type] = {}
+"""Classes that a program handed over itself. One that a notebook or a function defines cannot be imported."""
+
+
+def name_of(kind: type) -> str:
+    name = f"{kind.__module__}:{kind.__name__}"
+    _passed_in[name] = kind
+    return name
+
+
+def split_variant(text: str) -> tuple[str, list[str]]:
+    """A name, and the settings that follow it after colons, as in `module:Class:heads=2`."""
+    name, *pairs = re.split(r":(?=\w+=)", text)
+    return name, pairs
+
+
+def imported(name: str, base: type[Base], role: str) -> type[Base]:
+    module, _, attribute = name.partition(":")
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
+        raise InputError(f"Write a {role} of your own as module:Class, not as {name}.")
+    try:
+        found = _passed_in.get(name) or functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"Cannot import {name}: {error}. Its package must be installed or on PYTHONPATH.") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{name} is not a subclass of a {role}.")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise InputError(f"{name} must define {', '.join(missing)}.")
+    return found

@@ -1,0 +1,111 @@
+"""Immutable values, and their form as named arrays, which is how a fitted model is stored without pickles."""
+
+import dataclasses
+import enum
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.settings import KINDS, Settings
+
+Arrays = dict[str, np.ndarray]
+ITEM = "#"
+"""Starts the name of a list's item."""
+
+
+def _read_only(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _read_only(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Record:
+    """A frozen dataclass whose arrays are read-only too.
+
+    Its fields hold arrays, numbers, text, enums, dataclasses, and dicts or lists of those. A field for the method that
+    was fitted is stored apart, with the run's settings.
+    """
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _read_only(getattr(self, field.name)))
+
+
+def _children(value: Any) -> Mapping[str, Any] | None:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple) and not all(isinstance(item, KINDS) for item in value):
+        return {f"{ITEM}{number}": item for number, item in enumerate(value)}
+    return value if isinstance(value, Mapping) else None
+
+
+def to_arrays(value: Any, path: tuple[str, ...] = ()) -> Arrays:
+    if value is None or isinstance(value, Settings):
+        return {}
+    children = _children(value)
+    if children is not None and all(isinstance(name, str) and "/" not in name for name in children):
+        parts = (to_arrays(child, (*path, name)) for name, child in children.items())
+        return {name: array for part in parts for name, array in part.items()}
+    array = np.asarray(value.value if isinstance(value, enum.Enum) else value)
+    if array.dtype.hasobject:
+        raise InputError(
+            f"The fitted model's {'/'.join(path)} is a {type(value).__name__}, which cannot be stored. "
+            "Keep arrays, numbers, text, and dataclasses, lists or dicts by name of those."
+        )
+    return {"/".join(path): array}
+
+
+def _nested(arrays: Arrays) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, array in arrays.items():
+        *parents, last = name.split("/")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[last] = array
+    return tree
+
+
+def _field(hint: Any, field: dataclasses.Field, stored: Mapping[str, Any], method: Settings) -> Any:
+    options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+    kind = options[0]
+    if isinstance(kind, type) and issubclass(kind, Settings):
+        return method
+    if field.name in stored:
+        return _rebuilt(kind, stored[field.name], method)
+    if type(None) in options:
+        return None
+    if field.default is not dataclasses.MISSING:
+        return field.default
+    if (typing.get_origin(kind) or kind) in (dict, Mapping):
+        return {}
+    raise InputError(f"The stored model has no {field.name}, so another class made it.")
+
+
+def _rebuilt(kind: Any, stored: Any, method: Settings) -> Any:
+    container = typing.get_origin(kind) or kind
+    item_kind = next(reversed([hint for hint in typing.get_args(kind) if hint is not ...]), Any)
+    if isinstance(stored, np.ndarray):
+        if container in (*KINDS, list, tuple) or isinstance(kind, enum.EnumType):
+            return container(stored.tolist())
+        return stored
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{f.name: _field(hints[f.name], f, stored, method) for f in dataclasses.fields(kind)})
+    if f"{ITEM}0" in stored:
+        items = [_rebuilt(item_kind, stored[f"{ITEM}{number}"], method) for number in range(len(stored))]
+        return tuple(items) if container is tuple else items
+    return {name: _rebuilt(item_kind, item, method) for name, item in stored.items()}
+
+
+def from_arrays(kind: type, arrays: Arrays, method: Settings) -> Any:
+    """The annotations of `kind` say what each array was."""
+    return _rebuilt(kind, _nested(arrays), method)

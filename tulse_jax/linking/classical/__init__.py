@@ -1,0 +1,1 @@
+"""Linkers with no network."""
