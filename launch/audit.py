@@ -11,7 +11,7 @@ COMMAND = command.Command(__doc__, (AuditSettings, FolderSettings, *DATA_GROUPS)
 
 def job(options: Options) -> None:
     workdir, options = command.take_workdir(options, "audit")
-    from tulse_jax.api.privacy import audit
+    from tulse_jax.api.audit import audit
 
     audit(None, workdir, preset=options.preset, **options.named)
 

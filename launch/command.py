@@ -133,11 +133,11 @@ def take(options: Options, group: type[Group], *required: str) -> tuple[Group, O
     return taken, Options(named, options.preset)
 
 
-def take_workdir(options: Options, purpose: str) -> tuple[str, Options]:
+def take_workdir(options: Options, purpose: str, *outside: type[Settings]) -> tuple[str, Options]:
     """Unless one is given, a folder in runs/ that is named for the data and the settings."""
     folder, rest = take(options, FolderSettings)
     source = options.pick(SourceSettings)
-    free = {name for name, declared in declarations(*ALL_GROUPS).items() if declared.free}
+    free = {name for name, declared in declarations(*ALL_GROUPS, *outside).items() if declared.free}
     left_out = (
         free
         | declarations(FolderSettings, SourceSettings, CitySettings).keys()

@@ -15,7 +15,7 @@ COMMAND = command.Command(__doc__, GROUPS, without=(*SPLIT_SETTINGS, "thinning_b
 def job(options: Options) -> None:
     files, options = command.take(options, ReleaseFiles, "input", "output")
     from tulse_jax.api import outputs
-    from tulse_jax.api.privacy import make_release
+    from tulse_jax.api.protect import make_release
     from tulse_jax.core.console import say
 
     if files.key:

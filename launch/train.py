@@ -10,8 +10,8 @@ COMMAND = command.Command(__doc__, (ModelChoice, FolderSettings, *DATA_GROUPS, *
 
 def job(options: Options) -> None:
     variant = options.pick(ModelChoice).model
-    methods.settings_class(variant)
-    workdir, options = command.take_workdir(options, methods.name_in(variant).rpartition(":")[2])
+    class_name = methods.name_in(variant).rpartition(":")[2]
+    workdir, options = command.take_workdir(options, class_name, methods.settings_class(variant))
     _, options = command.take(options, ModelChoice)
     from tulse_jax.api.fit import fit_in_folder
 

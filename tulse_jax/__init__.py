@@ -8,10 +8,12 @@ from tulse_jax.core.settings import setting
 from tulse_jax.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from tulse_jax.api.audit import audit
     from tulse_jax.api.compare import compare
-    from tulse_jax.api.model import Model, fit, load
+    from tulse_jax.api.fit import fit
+    from tulse_jax.api.model import Model, load
     from tulse_jax.api.prepare import prepare, simulate
-    from tulse_jax.api.privacy import audit, protect
+    from tulse_jax.api.protect import protect
     from tulse_jax.layers import DummyCnn, Tulse
 
 __all__ = [
@@ -30,10 +32,12 @@ __all__ = [
     "simulate",
 ]
 _MODULES = {
+    "api.audit": ("audit",),
     "api.compare": ("compare",),
-    "api.model": ("Model", "fit", "load"),
+    "api.fit": ("fit",),
+    "api.model": ("Model", "load"),
     "api.prepare": ("prepare", "simulate"),
-    "api.privacy": ("audit", "protect"),
+    "api.protect": ("protect",),
     "layers": ("DummyCnn", "Tulse"),
 }
 

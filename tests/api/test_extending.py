@@ -54,6 +54,9 @@ def test_a_linker_from_outside_works_in_every_command(followed):
     compared = pd.read_csv("both/compare.csv").set_index("model")["acc@1"]
     assert compared["my_linkers:NearestVisit:softness=2"] == pytest.approx(nearest.metrics["test"]["acc@1"])
     assert json.loads(Path("audit/audit.json").read_text())["same_period"]["pooled"]["share"] > 0.3
+    assert all(
+        words in Path("audit/report.html").read_text() for words in ("my_linkers:NearestVisit", "does not train on")
+    )
 
 
 def test_a_network_from_outside_keeps_its_batch_statistics_and_resumes_exactly(followed):
@@ -113,6 +116,38 @@ def test_opening_a_folder_imports_nothing_that_the_user_did_not_name(followed):
 )
 def test_a_mistake_is_named(followed, arguments, message):
     assert message in refusal(train, f"--input=city.csv {arguments}")
+
+
+def test_an_instance_keeps_all_its_settings(followed):
+    from my_dummies import Shaken, TurnDetector
+    from my_linkers import NearestVisit
+
+    tulse_jax.compare("city.csv", "pinned", models=[NearestVisit(), NearestVisit], preset={"softness": 3})
+    found = [tulse_jax.load(run, NearestVisit).method.softness for run in Path("pinned/runs").iterdir()]
+    assert sorted(found) == [1, 3]
+    with pytest.raises(InputError, match="the model has its own"):
+        tulse_jax.fit("city.csv", NearestVisit(), softness=3)
+    nested = TurnDetector(epochs=1, test_on=Shaken(meters=9), train_on=["mn", "mln"])
+    model = tulse_jax.fit("gps.csv", nested)
+    assert model.method == nested
+    assert len(tulse_jax.protect("gps.csv", "dummies", k=1, detector=model)[0]) == 2 * 12 * 1500
+
+
+def test_a_free_setting_fits_again_and_a_default_that_would_be_ignored_is_refused(followed):
+    from my_linkers import NearestVisit
+
+    @dataclasses.dataclass(frozen=True)
+    class Free(NearestVisit):
+        softness: float = tulse_jax.setting(1.0, "", free=True)
+
+    first, second = (tulse_jax.fit("city.csv", Free, "free", softness=n).fitted.near_meters for n in (1, 2))
+    assert second == pytest.approx(2 * first)
+
+    class Undecorated(NearestVisit):
+        softness: float = 3.0
+
+    with pytest.raises(InputError, match=r"Undecorated\.softness needs"):
+        tulse_jax.fit("city.csv", Undecorated)
 
 
 def test_a_fitted_value_that_would_not_be_saved_whole_is_refused(city):

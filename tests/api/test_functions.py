@@ -16,7 +16,10 @@ from tulse_jax.data.parts import InMemory
 from tulse_jax.linking.linker import Context
 from tulse_jax.linking.neural.papers import TulseLinker
 
-PUBLIC = [getattr(tulse_jax, name) for name in ("fit", "load", "prepare", "compare", "protect", "audit", "simulate")]
+PUBLIC = [
+    getattr(tulse_jax, name)
+    for name in ("fit", "load", "prepare", "compare", "protect", "audit", "simulate", "setting")
+]
 PUBLIC += [Model.link, Model.detect, Model.embed, Model.attention, tulse_jax.Tulse, tulse_jax.DummyCnn]
 
 
@@ -35,6 +38,8 @@ def test_presets_lists_and_numpy_numbers_mean_what_flags_mean(city, tmp_path):
     assert tulse_jax.prepare(city, tmp_path / "work", bounding_box=np.array([-31, 44, -29, 46]), **numbers) == expected
     demo = tulse_jax.fit(None, "aaf", preset="demo", users=np.int8(4))
     assert (demo.metrics["users"], demo.metrics["simulated"]) == (4, True)
+    with pytest.raises(InputError, match=r"Unknown setting.*epocs"):
+        tulse_jax.fit(city, "aaf", preset={"epocs": 3})
     with pytest.raises(InputError, match="must be of type int"):
         tulse_jax.fit(city, "tulse", epochs=2.5)
 
@@ -62,6 +67,14 @@ def test_a_fitted_models_params_embeddings_and_attention_are_those_of_the_export
     np.testing.assert_allclose(found.groupby("trajectory").attention.sum().tolist(), 1, atol=1e-5)
 
 
+def test_a_model_shows_its_real_settings_and_cannot_be_changed_through_its_params(tulse):
+    assert (tulse.method.epochs, tulse.method.units) == (3, 8)
+    tulse.params["pooling"]["scales"] = 0
+    assert tulse.params["pooling"]["scales"].shape == (2, 16)
+    with pytest.raises(ValueError, match="immutable"):
+        tulse.fitted.params["pooling"]["scales"] = 0
+
+
 def test_a_model_says_what_it_lacks(city):
     model = tulse_jax.fit(city, "aaf")
     for use in (lambda: model.params, lambda: model.embed(city), lambda: model.attention(city)):
@@ -72,7 +85,7 @@ def test_a_model_says_what_it_lacks(city):
 def test_a_linker_gives_the_same_weights_from_memory_as_from_a_folder(tulse):
     train, validation, _ = linking_data(tulse.workdir)
     fitted = TulseLinker.pick(TINY).fit(InMemory(train.load()), InMemory(validation.load()), Context(users=12))
-    jax.tree.map(np.testing.assert_array_equal, fitted.params, tulse.params)
+    jax.tree.map(np.testing.assert_array_equal, fitted.variables["params"], tulse.params)
 
 
 def scalars_in(folder):

@@ -1,12 +1,14 @@
+import collections
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tulse_jax import InputError
-from tulse_jax.core.records import Record, from_arrays, to_arrays
+from tulse_jax.core.records import Record, from_arrays, stored_form
 from tulse_jax.linking.threat import Knowledge, ThreatModel
 from tulse_jax.training.settings import ModelSettings
 
@@ -33,7 +35,7 @@ class Everything(Record):
 )
 def test_a_record_comes_back_from_its_arrays(tree, names, threat):
     value = Everything(ModelSettings(3), tree, names, threat, count=7)
-    back = from_arrays(Everything, to_arrays(value), value.method)
+    back = from_arrays(Everything, stored_form(value, value.method), value.method)
     np.testing.assert_equal(vars(back), vars(value))
     assert type(back.count) is int
 
@@ -48,7 +50,33 @@ def test_a_record_cannot_be_changed_and_spares_its_makers_array():
     assert own.flags.writeable
 
 
-@pytest.mark.parametrize("item", [object(), {1: np.zeros(1)}, {"a/b": np.zeros(1)}])
-def test_what_would_need_a_pickle_is_refused(item):
+@pytest.mark.parametrize(
+    "item",
+    [
+        object(),
+        {1: np.zeros(1)},
+        {"a/b": np.zeros(1)},
+        np.ones(2, jnp.bfloat16),
+        [{}, {"a": 1}],
+        [np.zeros(1), None, np.zeros(1)],
+        collections.namedtuple("Pair", "a b")(np.zeros(1), np.zeros(1)),
+        ModelSettings(5),
+        ThreatModel(),
+    ],
+)
+def test_what_would_not_come_back_the_same_is_refused(item):
     with pytest.raises(InputError, match="tree/item"):
-        to_arrays(Everything(ModelSettings(), {"item": item}))
+        stored_form(Everything(ModelSettings(), {"item": item}), ModelSettings())
+
+
+def test_mixed_items_and_unions_keep_their_values_and_another_method_is_refused():
+    @dataclasses.dataclass(frozen=True)
+    class Mixed(Record):
+        method: ModelSettings
+        pair: tuple[str, float]
+        number: int | float
+
+    value = Mixed(ModelSettings(), ("a", 0.5), 0.5)
+    assert from_arrays(Mixed, stored_form(value, value.method), value.method) == value
+    with pytest.raises(InputError, match="method cannot be stored"):
+        stored_form(value, ModelSettings(1))

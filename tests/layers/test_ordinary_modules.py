@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.test_util import check_grads
 from jaxtyping import TypeCheckError
 
 from tulse_jax import DummyCnn, Tulse
@@ -118,7 +119,21 @@ def test_padding_may_hold_anything():
     network, _ = MODULES["tulse"]
     variables = jax.jit(network.init)(KEY, POINTS, MASK)
     dirty = np.where(MASK[..., None], POINTS, np.nan)
-    np.testing.assert_array_equal(*(jax.jit(network.apply)(variables, points, MASK) for points in (POINTS, dirty)))
+    expected = jax.jit(network.apply)(variables, POINTS, MASK)
+    np.testing.assert_array_equal(jax.jit(network.apply)(variables, dirty, MASK), expected)
+    in_front = [
+        np.stack([np.roll(row, 8 - n, 0) for row, n in zip(a, MASK.sum(1), strict=True)]) for a in (dirty, MASK)
+    ]
+    np.testing.assert_allclose(jax.jit(network.apply)(variables, *in_front), expected, atol=1e-6)
+    one_by_one = jax.jit(jax.vmap(network.apply, (None, 0, 0)))(variables, POINTS, MASK)
+    np.testing.assert_allclose(one_by_one, expected, atol=1e-6)
+
+
+def test_gradients_can_be_checked_in_float64(loss_and_variables):
+    loss, variables = loss_and_variables
+    with jax.enable_x64():
+        wide = jax.tree.map(lambda array: jnp.asarray(array, jnp.float64), (variables, POINTS))
+        check_grads(jax.jit(loss), wide, order=1, eps=1e-7, atol=1e-5, rtol=1e-5)
 
 
 def test_dropout_follows_rngs_and_train():

@@ -143,12 +143,12 @@ def test_statistics_are_found_by_their_stored_names(model):
     known, queries = (dataset_in(model.workdir).load([part]) for part in ("train", "test"))
     fitted = model.fitted
     assert fitted.statistics == statistic_names() and len(set(fitted.statistics)) == fitted.scaling.shape[1]
-    point = fitted.params["point"] | {"kernel": fitted.params["point"]["kernel"][::-1]}
+    point = dict(fitted.params["point"]) | {"kernel": fitted.params["point"]["kernel"][::-1]}
     reordered = dataclasses.replace(
         fitted,
         statistics=fitted.statistics[::-1],
         scaling=fitted.scaling[:, ::-1],
-        params=fitted.params | {"point": point},
+        params=dict(fitted.params) | {"point": point},
     )
     np.testing.assert_allclose(
         *(f.with_gallery(known).score(queries).log_probability for f in (fitted, reordered)), atol=1e-3

@@ -135,6 +135,11 @@ def test_two_tasks_of_one_method_keep_their_checkpoints_apart(folder):
     assert trainer.stepping_seconds == 0
 
 
+def test_an_optimiser_that_needs_the_loss_gets_it(folder):
+    optimizer = optax.chain(optax.sgd(1.0), optax.contrib.reduce_on_plateau())
+    assert train(dataclasses.replace(counting_task([None], 1), optimizer=optimizer), TrainSettings(), folder)[0] == 3
+
+
 def test_filler_rows_repeat_real_ones_and_weigh_nothing():
     batch = buckets.filled({"x": np.array([3, 4]), "weight": np.ones(2)}, 5)
     assert (batch["x"].tolist(), batch["weight"].tolist()) == ([3, 4, 3, 4, 3], [1, 1, 0, 0, 0])

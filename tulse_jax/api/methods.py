@@ -88,8 +88,18 @@ def unused_by(variant: str) -> dict[str, str]:
 
 
 def own_values(variant: str) -> dict[str, Any]:
-    """The settings that follow its name."""
-    return parse_variant(plugins.split_variant(variant)[1], settings_class(variant), name_in(variant))
+    """The settings that follow its name. An instance has all of its own, but for a seed that it leaves to the job."""
+    group = settings_class(variant)
+    defaults = dataclasses.asdict(group()) if plugins.is_instance(variant) else {}
+    defaults.pop("seed", None)
+    return defaults | parse_variant(plugins.split_variant(variant)[1], group, name_in(variant))
+
+
+def is_same_model(stored: str, named: str) -> bool:
+    """A class of the user's may have moved, and in 0.1.0 it had a bare name."""
+    if stored in BUILT_IN or named in BUILT_IN:
+        return stored == named
+    return ":" not in stored or stored.rpartition(":")[2] == named.rpartition(":")[2]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,16 +3,13 @@
 import contextlib
 import functools
 import shutil
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from tulse_jax.api import methods
-from tulse_jax.api.fit import fit_in_folder
 from tulse_jax.api.methods import ModelLike
 from tulse_jax.api.options import Options, PresetLike
 from tulse_jax.api.prepare import Folder
@@ -48,9 +45,7 @@ def _name_to_import(stored: str, named: ModelLike | None, workdir: object) -> st
             f"{workdir} was made by {stored!r}, which is not ours. If you trust that code, name it: "
             "--model=module:Class (--detector_model for protect), or load(folder, model=...)."
         )
-    # A class may have moved, and in 0.1.0 one of the user's own had a bare name.
-    was_bare = ":" not in stored and stored not in methods.BUILT_IN
-    if wanted and not was_bare and wanted.rpartition(":")[2] != stored.rpartition(":")[2]:
+    if wanted and not methods.is_same_model(stored, wanted):
         raise InputError(f"{workdir} holds {stored}, not {wanted}.")
     return wanted or stored
 
@@ -69,7 +64,7 @@ class Model:
         self._run = Run(self.workdir)
         stored = self._run.description()["settings"]
         self.name = _name_to_import(stored["model"], model, self.workdir)
-        self.method: Any = methods.method_class(self.name).pick(stored)
+        self.method: Any = methods.method_class(self.name).pick(self._run.settings())
         self._dataset = Dataset(self._run.data)
         hosts.start(MachineSettings())
 
@@ -101,7 +96,7 @@ class Model:
         """The weights of its Flax network, for `network.apply({"params": params}, ...)`."""
         if not isinstance(self.fitted, Weights):
             raise InputError(f"{self.name} is no network, and has no params. See its `fitted`.")
-        return self.fitted.params
+        return self.fitted.variables["params"]
 
     def _linker(self) -> Fitted:
         if not isinstance(self.fitted, Fitted):
@@ -297,70 +292,6 @@ class Model:
                 if path.exists():
                     (shutil.copytree if path.is_dir() else shutil.copy2)(path, copy / path.name)
             Path(copy).replace(target)
-
-
-def fit(
-    data: Source | None,
-    model: ModelLike | None = None,
-    workdir: Folder | None = None,
-    *,
-    preset: PresetLike = None,
-    split: str | None = None,
-    split_seed: int | None = None,
-    seed: int | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    learning_rate: float | None = None,
-    cell_meters: float | None = None,
-    bounding_box: Sequence[float] | str | None = None,
-    min_trajectories: int | None = None,
-    timezone: str | None = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> Model:
-    """Train a linker or a detector. In a work folder, the same call resumes.
-
-    Args:
-        data: A path, a glob, or a pandas, Polars or Arrow table of user, time, latitude and longitude. None takes the
-            folder's shards or the preset's data.
-        model: A name such as "tulse" or "dummy_detector", "module:Class", or a class or an instance of your own.
-            Unset: the preset's, or else "evidence".
-        workdir: A new or empty folder, or a work folder. Unset: a private one that lasts as long as the model does.
-        preset: A flagfile, a shipped one such as "gowalla", or a dict. Keywords override it.
-        split: balanced, chronological, temporal or given, for a test set. Unset: none, which keeps every user.
-        split_seed: Seed of the split (0).
-        seed: Seed of the weights, the batches and dropout (0).
-        epochs: Unset: the model's own, as for the next two.
-        batch_size: Examples in a step, over all devices.
-        learning_rate: The optimiser's first rate.
-        cell_meters: Side of a grid cell (200).
-        bounding_box: West, south, east and north, in degrees.
-        min_trajectories: Keep users with at least this many (0).
-        timezone: Of times that have none, and of the hour of day ("UTC").
-        quiet: Print nothing.
-        **settings: Any other flag of `tulse train --help`, or a setting of your own model.
-
-    >>> import tulse_jax
-    >>> model = tulse_jax.fit(tulse_jax.simulate(users=10), "naive_bayes", split="balanced", quiet=True)
-    >>> test = model.metrics["test"]
-    >>> test["trajectories"], test["acc@1"] > 3 * test["chance"]
-    (120, True)
-    """
-    splitting = {"split": split, "split_seed": split_seed, "min_trajectories": min_trajectories}
-    training = {"seed": seed, "epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
-    gridding = {"cell_meters": cell_meters, "bounding_box": bounding_box, "timezone": timezone}
-    own_groups = [] if model is None else [methods.settings_class(methods.as_variant(model))]
-    options = Options.of(settings | splitting | training | gridding, preset, own_groups)
-    variant = methods.as_variant(model or options.values.get("model", "evidence"))
-    temporary = tempfile.TemporaryDirectory(prefix="tulse-") if workdir is None else None
-    folder = temporary.name if temporary else workdir
-    assert folder is not None
-    with silenced(quiet):
-        fit_in_folder(data, folder, variant, options, keeps_every_user=True)
-    result = Model(folder, variant)
-    if temporary:
-        weakref.finalize(result, temporary.cleanup)
-    return result
 
 
 def load(workdir: Folder, model: ModelLike | None = None) -> Model:

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from tulse_jax.api import flags
+from tulse_jax.api import flags, methods
 from tulse_jax.api.flags import Preset
+from tulse_jax.api.settings import ALL_GROUPS, CompareSettings, ModelChoice
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.settings import Settings, refuse_unknown
 
@@ -16,8 +17,13 @@ PresetLike = str | os.PathLike | Mapping[str, Any] | Preset | None
 
 
 def _as_preset(preset: PresetLike, further_groups: Iterable[type[Settings]]) -> Preset:
-    if preset is None or isinstance(preset, Mapping):
-        return Preset(dict(preset or {}))
+    if preset is None:
+        return Preset()
+    if isinstance(preset, Mapping):
+        naming = {name: preset.get(name) for name in ("model", "models")}
+        variants = [ModelChoice.pick(naming).model, *methods.variants_in(CompareSettings.pick(naming).models)]
+        refuse_unknown(preset, *ALL_GROUPS, *further_groups, *map(methods.settings_class, variants))
+        return Preset(dict(preset))
     if isinstance(preset, Preset):
         return preset
     name = os.fspath(preset)

@@ -155,6 +155,7 @@ def simulate(
     days: int | None = None,
     sampling: str | None = None,
     city_seed: int | None = None,
+    preset: PresetLike = None,
 ) -> pa.Table:
     """A simulated city, with the columns user, time, latitude and longitude.
 
@@ -164,10 +165,11 @@ def simulate(
         days: Days covered (365).
         sampling: checkins (the default), or gps for a point every 5 s.
         city_seed: Seed of the city (0).
+        preset: A flagfile, a shipped one such as "demo_dummies", or a dict. Keywords override it.
 
     >>> import tulse_jax
     >>> tulse_jax.simulate(users=3, points_per_user=10).shape
     (30, 4)
     """
     values = {"users": users, "points_per_user": points_per_user, "days": days, "sampling": sampling}
-    return simulated_table(CitySettings.pick(values | {"city_seed": city_seed}))
+    return simulated_table(Options.of(values | {"city_seed": city_seed}, preset).pick(CitySettings))

@@ -14,24 +14,23 @@ import numpy as np
 from etils import epath
 
 from tulse_jax.api import migrations
-from tulse_jax.api.methods import Choice
+from tulse_jax.api.methods import Choice, is_same_model
 from tulse_jax.core import storage
 from tulse_jax.core.console import say
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.records import Arrays
-from tulse_jax.core.settings import refuse_changed
+from tulse_jax.core.settings import Settings, declarations, refuse_changed
 from tulse_jax.core.version import FIRST_RELEASE, code_version
 from tulse_jax.data.shards import Dataset
 from tulse_jax.training import hosts
-from tulse_jax.training.settings import ModelSettings, TrainSettings
+from tulse_jax.training.settings import ModelSettings
 
 FORMAT_VERSION = 1
 ARRAYS_VERSION = 3
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy", "pyarrow")
-STOPPING = ("epochs", "patience", "max_minutes")
 
 
-def invocation(settings: ModelSettings) -> dict[str, Any]:
+def invocation(settings: Settings) -> dict[str, Any]:
     """What it takes to repeat this job."""
     return {
         "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -46,7 +45,9 @@ def invocation(settings: ModelSettings) -> dict[str, Any]:
 
 
 def stopping(settings: ModelSettings) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in STOPPING} if isinstance(settings, TrainSettings) else {}
+    """The settings that may change in a work folder, and that change the model when they do."""
+    free = [name for name, declared in declarations(type(settings)).items() if declared.free]
+    return {name: getattr(settings, name) for name in free if name != "checkpoint_seconds"}
 
 
 def _identity(dataset: Dataset) -> dict[str, Any]:
@@ -69,6 +70,11 @@ class Run:
         if not (self.folder / "run.json").exists():
             raise InputError(f"{self.folder} holds no trained model. Run launch.train with this --workdir first.")
         return storage.read_versioned(self.folder / "run.json", FORMAT_VERSION)
+
+    def settings(self) -> dict[str, Any]:
+        """Of the last job that trained it."""
+        description = self.description()
+        return description["settings"] | self._invocations(description)[-1].get("settings", {})
 
     def metrics(self) -> dict[str, Any]:
         return storage.read_versioned(self.folder / "metrics.json", FORMAT_VERSION)
@@ -98,7 +104,8 @@ class Run:
         if started:
             description = self.description()
             stored = description["settings"]
-            refuse_changed(stored, {"model": choice.name}, self.folder)
+            if not is_same_model(stored["model"], choice.name):
+                refuse_changed(stored, {"model": choice.name}, self.folder)
             # A setting that the folder lacks, or left to the model, stands there at its default.
             resolved = type(choice.settings).pick(stored).binding()
             refuse_changed(resolved | description["data"], choice.settings.binding() | _identity(dataset), self.folder)

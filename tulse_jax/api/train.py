@@ -43,13 +43,7 @@ def _timed_fit(method: Any, train: Any, validation: Any, context: Context) -> tu
     seconds = time.perf_counter() - started
     if type(fitted) is not method.fitted:
         raise InputError(f"{type(method).__name__}.fit returned {type(fitted).__name__}, and not its `fitted` class.")
-    if loose := sorted(
-        set(vars(fitted)) - {field.name for field in dataclasses.fields(fitted)} - set(dir(type(fitted)))
-    ):
-        raise InputError(f"{type(fitted).__name__} must be a frozen dataclass, or its {loose[0]} would not be saved.")
-    arrays = records.to_arrays(fitted)
-    records.from_arrays(method.fitted, arrays, method)
-    return fitted, arrays, seconds
+    return fitted, records.stored_form(fitted, method), seconds
 
 
 def context_of(dataset: Dataset, trainer: Trainer) -> linker.Context:
@@ -119,12 +113,13 @@ def _history(method: Method, trainer: Trainer, fit_seconds: float, job_seconds: 
     progress = trainer.history[-1] if trainer.history else Progress()
     train_seconds = sum(sum(each.epoch_seconds) for each in trainer.history) if trainer.history else fit_seconds
     rules = stopping(method)
+    precision = "bfloat16" if progress.in_bfloat16 else "float32"
     return {
         "stopping": rules,
         "best_epoch": progress.best_epoch,
         "curves": progress.curves(),
         "epoch_seconds": progress.epoch_seconds,
-        "precision": ("bfloat16" if progress.in_bfloat16 else "float32") if trainer.history else None,
+        "precision": precision if trainer.history else None,
         "capped": 0 < rules.get("max_minutes", 0) * 60 <= sum(progress.epoch_seconds),
         "fit_seconds": max(fit_seconds, train_seconds),  # A resumed run's epochs were partly another job's.
         "train_seconds": train_seconds,

@@ -8,6 +8,8 @@ from typing import TypeVar
 from tulse_jax.core.errors import InputError
 
 Base = TypeVar("Base")
+INSTANCE = "()"
+"""Follows the name of a class that was handed over as an instance."""
 
 _passed_in: dict[str, type] = {}
 """Classes that a program handed over itself. One that a notebook or a function defines cannot be imported."""
@@ -22,7 +24,12 @@ def name_of(kind: type) -> str:
 def split_variant(text: str) -> tuple[str, list[str]]:
     """A name, and the settings that follow it after colons, as in `module:Class:heads=2`."""
     name, *pairs = re.split(r":(?=\w+=)", text)
-    return name, pairs
+    return name.removesuffix(INSTANCE), pairs
+
+
+def is_instance(variant: str) -> bool:
+    name, _ = split_variant(variant)
+    return variant.startswith(name + INSTANCE)
 
 
 def imported(name: str, base: type[Base], role: str) -> type[Base]:

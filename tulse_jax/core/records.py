@@ -42,9 +42,16 @@ class Record:
 def _children(value: Any) -> Mapping[str, Any] | None:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, list | tuple) and not all(isinstance(item, KINDS) for item in value):
+    if isinstance(value, list | tuple) and not any(all(isinstance(item, kind) for item in value) for kind in KINDS):
         return {f"{ITEM}{number}": item for number, item in enumerate(value)}
     return value if isinstance(value, Mapping) else None
+
+
+def _unstorable(path: tuple[str, ...]) -> InputError:
+    return InputError(
+        f"The fitted model's {'/'.join(path)} cannot be stored as it is. Keep NumPy's own types, numbers, text, "
+        "annotated dataclasses, and dicts by name or lists of those."
+    )
 
 
 def to_arrays(value: Any, path: tuple[str, ...] = ()) -> Arrays:
@@ -55,11 +62,8 @@ def to_arrays(value: Any, path: tuple[str, ...] = ()) -> Arrays:
         parts = (to_arrays(child, (*path, name)) for name, child in children.items())
         return {name: array for part in parts for name, array in part.items()}
     array = np.asarray(value.value if isinstance(value, enum.Enum) else value)
-    if array.dtype.hasobject:
-        raise InputError(
-            f"The fitted model's {'/'.join(path)} is a {type(value).__name__}, which cannot be stored. "
-            "Keep arrays, numbers, text, and dataclasses, lists or dicts by name of those."
-        )
+    if array.dtype.kind in "OV":  # Objects would need a pickle, and NumPy's files do not know bfloat16.
+        raise _unstorable(path)
     return {"/".join(path): array}
 
 
@@ -94,13 +98,13 @@ def _rebuilt(kind: Any, stored: Any, method: Settings) -> Any:
     container = typing.get_origin(kind) or kind
     item_kind = next(reversed([hint for hint in typing.get_args(kind) if hint is not ...]), Any)
     if isinstance(stored, np.ndarray):
-        if container in (*KINDS, list, tuple) or isinstance(kind, enum.EnumType):
+        if container in (list, tuple) or isinstance(kind, enum.EnumType):
             return container(stored.tolist())
-        return stored
+        return stored.tolist() if container in KINDS else stored
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints = typing.get_type_hints(kind)
         return kind(**{f.name: _field(hints[f.name], f, stored, method) for f in dataclasses.fields(kind)})
-    if f"{ITEM}0" in stored:
+    if stored.keys() == {f"{ITEM}{number}" for number in range(len(stored))}:
         items = [_rebuilt(item_kind, stored[f"{ITEM}{number}"], method) for number in range(len(stored))]
         return tuple(items) if container is tuple else items
     return {name: _rebuilt(item_kind, item, method) for name, item in stored.items()}
@@ -109,3 +113,33 @@ def _rebuilt(kind: Any, stored: Any, method: Settings) -> Any:
 def from_arrays(kind: type, arrays: Arrays, method: Settings) -> Any:
     """The annotations of `kind` say what each array was."""
     return _rebuilt(kind, _nested(arrays), method)
+
+
+def _require_same(value: Any, back: Any, path: tuple[str, ...]) -> None:
+    """In structure. An array or a number is stored exactly, though a number may come back as an array of one."""
+    children = _children(value)
+    if (
+        value is None
+        or isinstance(value, Settings | enum.Enum)
+        or (children is None and isinstance(value, list | tuple))
+    ):
+        is_same = type(value) is type(back) and value == back
+    elif children is None:
+        is_same = back is not None and _children(back) is None
+    else:
+        is_same = isinstance(back, Mapping) if isinstance(value, Mapping) else type(value) is type(back)
+    if not is_same:
+        raise _unstorable(path)
+    returned = _children(back) or {}
+    for name, child in (children or {}).items():
+        _require_same(child, returned.get(name), (*path, name))
+
+
+def stored_form(value: Record, method: Settings) -> Arrays:
+    """`to_arrays`, which refuses a value that would come back as anything else."""
+    fields = {field.name for field in dataclasses.fields(value)}
+    if loose := sorted(set(vars(value)) - fields - set(dir(type(value)))):
+        raise InputError(f"{type(value).__name__} must be a frozen dataclass, or its {loose[0]} would not be saved.")
+    arrays = to_arrays(value)
+    _require_same(value, from_arrays(type(value), arrays, method), ())
+    return arrays

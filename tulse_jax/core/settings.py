@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import typing
+import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -81,7 +82,18 @@ def setting(
     choices: tuple[str, ...] = (),
     free: bool = False,
 ) -> Any:
-    """A field with help and bounds. A subclass that only gives it another default keeps those."""
+    """A field of a linker, detector or generator, with help and bounds, which outlast a subclass's new default.
+
+    A `free` one may change between jobs in one work folder, as `epochs` may. The model is then fitted again.
+
+    >>> import dataclasses, tulse_jax
+    >>> from tulse_jax.linking.linker import Linker
+    >>> @dataclasses.dataclass(frozen=True)
+    ... class Mine(Linker):
+    ...     neighbours: int = tulse_jax.setting(5, "How many vote.", least=1)
+    >>> Mine.neighbours
+    5
+    """
     metadata = {"help": help, "least": least, "most": most, "choices": choices, "free": free}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -90,6 +102,13 @@ def setting(
 def _declarations(group: type) -> dict[str, Declaration]:
     hints = typing.get_type_hints(group)
     declared = {}
+    defaults = {field.name: field.default for field in dataclasses.fields(group)}
+    for name, hint in hints.items():
+        is_setting = typing.get_origin(hint) is not typing.ClassVar
+        if is_setting and hasattr(group, name) and getattr(group, name) is not defaults.get(name, dataclasses.MISSING):
+            raise InputError(
+                f"{group.__name__}.{name} needs a type, and its class @dataclasses.dataclass(frozen=True)."
+            )
     for field in dataclasses.fields(group):
         kind = next(iter(typing.get_args(hints[field.name])), hints[field.name])  # Less its `| None`.
         is_plain = kind in KINDS and typing.get_origin(hints[field.name]) not in (list, tuple, dict)
@@ -129,10 +148,11 @@ class Settings:
 
 
 def variant_name(method: type | Settings) -> str:
-    """Such as `module:Class:heads=2`."""
+    """`module:Class` for a class, and such as `module:Class():heads=2` for an instance, whose defaults hold too."""
     if isinstance(method, type):
         return plugins.name_of(method)
-    return plugins.name_of(type(method)) + "".join(f":{name}={value}" for name, value in method.changed().items())
+    pairs = (f":{name}={urllib.parse.quote(str(value), safe='=/()')}" for name, value in method.changed().items())
+    return plugins.name_of(type(method)) + plugins.INSTANCE + "".join(pairs)
 
 
 def refuse_unknown(names: Iterable[str], *groups: type[Settings]) -> None:
@@ -159,9 +179,9 @@ def unique_pairs(texts: Iterable[str]) -> dict[str, str]:
 
 
 def parse_variant(pairs: Iterable[str], group: type[Settings], method_name: str) -> dict[str, Any]:
-    """The values of a method's settings, from texts such as `heads=2`."""
+    """From texts such as `heads=2`. A comma or colon is escaped as in a URL."""
     texts = unique_pairs(pairs)
     declared = declarations(group)
     for name in texts.keys() - declared.keys():
         raise InputError(f"{name} would be ignored: {method_name} has no such setting. Leave it out.")
-    return {name: declared[name].parsed(text) for name, text in texts.items()}
+    return {name: declared[name].parsed(urllib.parse.unquote(text)) for name, text in texts.items()}

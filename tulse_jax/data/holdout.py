@@ -27,7 +27,8 @@ class Holdout:
 def cross_validation(data: Whole, folds: int, seed: int) -> list[Holdout]:
     """Each person's trips are dealt round the folds, and copies of one track share theirs."""
     trips = data.trajectories
-    fold = (ragged.rank_within(trips.user, ragged.mix(seed, trips.start_us)) + trips.user) % folds
+    shuffled_rank = ragged.rank_within(trips.user, ragged.mix(seed, trips.start_us))
+    fold = (shuffled_rank + trips.user) % folds  # Each person starts at another fold, which keeps the folds even.
     fold_of_group = np.zeros(data.copy_group.max(initial=0) + 1, np.int64)
     fold_of_group[data.copy_group] = fold[data.copies]
     fold[data.copies] = fold_of_group[data.copy_group]

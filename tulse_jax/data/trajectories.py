@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Integer
 
 from tulse_jax.core import ragged
+from tulse_jax.data import grid
 
 POINT_TYPES = {
     "time_us": pa.int64(),
@@ -93,6 +94,12 @@ class Trajectories:
 
     def only_points(self, mask: np.ndarray) -> Self:
         return self.with_points(mask, self.user, np.bincount(self.trajectory_index[mask], minlength=len(self)))
+
+    def on_grid(self, cell_meters: float) -> Self:
+        """With each point's cell found afresh. Places that have no coordinates stay as they are."""
+        if not self.has_coordinates:
+            return self
+        return dataclasses.replace(self, cell=grid.cell_index(self.latitude, self.longitude, cell_meters))
 
     def thinned(self) -> Self:
         return self if self.kept.all() else self.only_points(self.kept)

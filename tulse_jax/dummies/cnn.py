@@ -49,6 +49,8 @@ class CnnDetector(CnnSettings, SectionDetector):
     def fit(self, train: Tracks, validation: Tracks, context: Context) -> FittedCnn:
         """Then the paper's sweep of w, at even odds, on validation users."""
         fitted = self.trained(self.fitted(self), self.examples, train, validation, context)
+        if not len(validation):
+            return fitted
 
         def logits_of(points: WindowPoints) -> np.ndarray:
             windows = Windows.of(points)

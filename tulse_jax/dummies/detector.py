@@ -106,4 +106,4 @@ class Detector(DetectorSettings, Method):
 
     @abc.abstractmethod
     def fit(self, train: Tracks, validation: Tracks, context: Context) -> FittedDetector:
-        """From real tracks of two disjoint groups of users. It makes its own dummies."""
+        """From real tracks of two disjoint groups of users. It makes its own dummies. `validation` may be empty."""

@@ -1,4 +1,4 @@
-"""Matrix products. Results are float32, and operands are bfloat16 under `jax.default_matmul_precision(BFLOAT16)`."""
+"""Matrix products, of float32 or wider. Under `jax.default_matmul_precision(BFLOAT16)`, operands are rounded."""
 
 import functools
 from typing import Any
@@ -55,7 +55,9 @@ def product(
     leading = tuple(range(left.ndim - 2))
     summed = (left.ndim - 1,), (right.ndim - (1 if transposed else 2),)
     precision = "default" if left.dtype == jnp.bfloat16 else None  # To name the algorithm too would undo the cast.
-    return lax.dot_general(left, operand(right), (summed, (leading, leading)), precision, jnp.float32)
+    return lax.dot_general(
+        left, operand(right), (summed, (leading, leading)), precision, jnp.result_type(left, jnp.float32)
+    )
 
 
 def summed_outer_products(
@@ -82,7 +84,8 @@ def matmul(
 ) -> Float[Array, "*leading rows columns"]:
     """`product`, with gradients that are products of the same precision and speed."""
     halves = functools.partial(_forward, transposed), functools.partial(_backward, transposed)
-    return with_gradient(*halves)(jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32))
+    dtype = jnp.result_type(left, right, jnp.float32)
+    return with_gradient(*halves)(jnp.asarray(left, dtype), jnp.asarray(right, dtype))
 
 
 def project(

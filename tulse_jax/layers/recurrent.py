@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Float, Integer, Shaped
 
-from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.arrays import Array, without_padding
 from tulse_jax.layers.dense import fan_in_uniform
 from tulse_jax.layers.lstm import lstm
 from tulse_jax.layers.products import matmul, widened
@@ -62,6 +62,7 @@ class Recurrent(nn.Module):
             layout = "[steps, batch]" if self.time_major else "[batch, steps]"
             raise ValueError(f"Points {points.shape} and their mask {mask.shape} must both start with {layout}.")
         mask = (mask > 0).astype(jnp.float32)
+        points = without_padding(points, mask)
         if self.time_major:
             return self.recur(self.project(self.each_way(points)), mask)
         outputs, final = self.recur(self.project(self.each_way(points.swapaxes(0, 1))), mask.T)
@@ -123,5 +124,6 @@ class Recurrent(nn.Module):
         if steps == 1:
             return joined, joined[0]
         last_point = steps - 1 - mask[::-1].argmax(0)
-        last_step = jnp.where(is_backward, steps - 1, last_point[:, None])
+        first_point = mask.argmax(0)
+        last_step = jnp.where(is_backward, steps - 1 - first_point[:, None], last_point[:, None])
         return joined, outputs[jnp.arange(directions), last_step, jnp.arange(batch)[:, None]].reshape(batch, -1)

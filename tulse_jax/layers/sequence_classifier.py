@@ -15,35 +15,36 @@ from tulse_jax.layers.recurrent import Recurrent
 
 MAX_PROJECTED_VALUES = 2**25
 
-Points = Float[Array, "batch steps features"] | Lookup
-Mask = Shaped[Array, "batch steps"]
-"""True, or 1, for a point. Padding comes at the end."""
+Points = Float[Array, "*batch steps features"] | Lookup
+Mask = Shaped[Array, "*batch steps"]
+"""True, or 1, for a point, with padding at either end."""
 
 
 class _Composition(nn.Module):
-    """Of the submodules `encoder`, `pooling` and `classifier`. Its own arrays are batch-major."""
+    """Of the submodules `encoder`, `pooling` and `classifier`. Its arrays may start with any number of batch axes."""
 
     def __call__(
-        self, points: Points, mask: Mask, train: bool | None = None, seeds: Integer[Array, " batch"] | None = None
-    ) -> Float[Array, "batch users"]:
+        self, points: Points, mask: Mask, train: bool | None = None, seeds: Integer[Array, " rows"] | None = None
+    ) -> Float[Array, "*batch users"]:
         """The logits. `Classifier` says when dropout is on."""
-        return self.classifier(self.embed(points, mask), seeds, train)
+        logits = self.classifier(self.pooling(*self._encode(points, mask)), seeds, train)
+        return logits.reshape(*mask.shape[:-1], -1)
 
-    def embed(self, points: Points, mask: Mask) -> Float[Array, "batch width"]:
+    def embed(self, points: Points, mask: Mask) -> Float[Array, "*batch width"]:
         """What the classifier sees of each trajectory."""
-        return self.pooling(*self._encode(points, mask))
+        return self.pooling(*self._encode(points, mask)).reshape(*mask.shape[:-1], -1)
 
-    def attention(self, points: Points, mask: Mask) -> Float[Array, "batch heads steps"]:
+    def attention(self, points: Points, mask: Mask) -> Float[Array, "*batch heads steps"]:
         """Each head's weight on each point. A trajectory's add up to 1."""
-        return self.pooling.attention(*self._encode(points, mask))
+        return self.pooling.attention(*self._encode(points, mask)).reshape(*mask.shape[:-1], -1, mask.shape[-1])
 
     def _encode(self, points: Any, mask: Array) -> tuple[Array, ...]:
         """The encoder's outputs, its final state and the mask, all time-major."""
         encoder = self.encoder
-        mask = (mask.T > 0).astype(jnp.float32)
+        steps = mask.shape[-1]
+        mask = (mask.reshape(-1, steps).T > 0).astype(jnp.float32)
         if not isinstance(points, Lookup):
-            # Padding may hold anything, even NaN, which a product with the mask would let through.
-            return *encoder(jnp.where(mask[..., None] > 0, points.swapaxes(0, 1), 0), mask), mask
+            return *encoder(points.reshape(-1, steps, points.shape[-1]).swapaxes(0, 1), mask), mask
 
         table = points.table
         tokens = points.tokens.swapaxes(0, 1)
@@ -74,6 +75,8 @@ class SequenceClassifier(_Composition):
 
 class Tulse(_Composition):
     """Hu et al. 2025: a BiLSTM, multi-head attention and a dense classifier.
+
+    It takes points [batch, steps, features] and a mask [batch, steps], which is false on padding at either end.
 
     >>> import jax, jax.numpy as jnp
     >>> from tulse_jax import Tulse

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Float, Real, Shaped
 
-from tulse_jax.layers.arrays import Array
+from tulse_jax.layers.arrays import Array, without_padding
 from tulse_jax.layers.dense import dense
 from tulse_jax.layers.pooling import masked_softmax
 from tulse_jax.layers.products import contiguous, matmul
@@ -57,7 +57,7 @@ class Transformer(nn.Module):
         times = jnp.arange(len(points))[:, None] if times is None else times
         rates = self.param("rates", lambda _: SLOWEST_RATE ** jnp.linspace(0, 1, self.width))
         phases = self.param("phases", lambda _: jnp.arange(self.width) % 2 * (jnp.pi / 2))
-        hidden = dense(points, self.width, "input") + jnp.cos(times[..., None] * rates + phases)
+        hidden = dense(without_padding(points, mask), self.width, "input") + jnp.cos(times[..., None] * rates + phases)
         by_row = contiguous(mask.T)
         sequence = jnp.cumsum(1 - by_row, axis=1)
         visible = (sequence[:, :, None] == sequence[:, None]) * by_row[:, None]

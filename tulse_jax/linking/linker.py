@@ -8,7 +8,7 @@ scorer.score(queries)                  -> Scores
 import abc
 import dataclasses
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -76,6 +76,13 @@ class Linker(method.Method):
     @abc.abstractmethod
     def fit(self, train: Shards, validation: Shards, context: Context) -> Fitted:
         """Learn from `train`, and make any choice on `validation`, which may be empty."""
+
+    def adapt(self, fitted: Any, known: Trajectories, protected: Trajectories, context: Context) -> Fitted | None:
+        """For the audit: train further on queries that are the known trajectories under a protection, if it can.
+
+        The two have the same rows, in order of user. A protected one may have no points left.
+        """
+        return None
 
 
 def score_in_pieces(scorer: Scorer, queries: Trajectories, users: int) -> Iterator[tuple[np.ndarray, Scores]]:

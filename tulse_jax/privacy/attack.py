@@ -14,25 +14,23 @@ from tulse_jax.data.parts import InMemory
 from tulse_jax.data.segment import thin
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking.evidence.linker import EvidenceLinker, FittedEvidence
+from tulse_jax.dummies.detector import Detector
 from tulse_jax.linking.evidence.packs import spread_points
 from tulse_jax.linking.linker import Context, Fitted, Linker, Scorer, score_all
 from tulse_jax.linking.ranking import true_rank
 from tulse_jax.linking.threat import ThreatModel
 
-MOST_POINTS = 96
-ADAPTING_POINTS = 40_000
+POINTS_PER_TRIP = 96
+"""The linker sees at most so many, evenly spread."""
 POOLED_TRIPS_AT_ONCE = 20_000
 
 
 def as_linker_input(trips: Trajectories, settings: DataSettings) -> Trajectories:
-    """Gridded and thinned afresh, as a protection may have moved the points, with at most MOST_POINTS each."""
-    cell = trips.cell
-    if trips.has_coordinates:
-        cell = grid.cell_index(trips.latitude, trips.longitude, settings.cell_meters)
+    """Gridded and thinned afresh, as a protection may have moved the points, with at most POINTS_PER_TRIP each."""
+    cell = trips.on_grid(settings.cell_meters).cell
     kept = thin(trips.time_us, ragged.changes(trips.trajectory_index, cell), settings.thinning_base)
     thinned = dataclasses.replace(trips, cell=cell, kept=kept).thinned()
-    points, lengths = spread_points(thinned.offsets[:-1], thinned.lengths, MOST_POINTS)
+    points, lengths = spread_points(thinned.offsets[:-1], thinned.lengths, POINTS_PER_TRIP)
     return thinned.with_points(points, thinned.user, lengths)
 
 
@@ -47,7 +45,7 @@ def averaged_by_minute(noisy: Trajectories) -> Trajectories:
 
 
 @dataclasses.dataclass(frozen=True)
-class Linked:
+class Hits:
     """What an attack achieved. A trip that a protection emptied counts as not linked."""
 
     trip_user: Integer[np.ndarray, " trips"]
@@ -57,37 +55,42 @@ class Linked:
     person_hit: Bool[np.ndarray, " people"]
 
     @classmethod
-    def join(cls, parts: Sequence["Linked"]) -> "Linked":
-        return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in dataclasses.fields(cls)))
+    def join(cls, parts: Sequence["Hits"]) -> "Hits":
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
 @dataclasses.dataclass(frozen=True)
-class Attack:
-    """An attacker that has been trained on the known side of a holdout."""
+class TrainedLinker:
+    """On the known side of a holdout."""
 
     holdout: Holdout
+    threat: ThreatModel
     fitted: Fitted
 
 
 @dataclasses.dataclass(frozen=True)
 class Attacker:
+    """The methods that it will train."""
+
     linker: Linker
+    detector: Detector
     context: Context
 
-    def train(self, trips: Trajectories, holdout: Holdout, threat: ThreatModel) -> Attack:
+    def train(self, trips: Trajectories, holdout: Holdout, threat: ThreatModel) -> TrainedLinker:
         with silenced():
             context = dataclasses.replace(self.context, threat=threat)
-            return Attack(holdout, self.linker.fit(InMemory(trips.take(holdout.known)), InMemory(), context))
+            return TrainedLinker(
+                holdout, threat, self.linker.fit(InMemory(trips.take(holdout.known)), InMemory(), context)
+            )
 
-    def adapted(self, fitted: Fitted, known: Trajectories, protected: Trajectories) -> Fitted | None:
-        """After practice on known trips that it has protected in the same way. Only the evidence linker can."""
-        if not (isinstance(self.linker, EvidenceLinker) and isinstance(fitted, FittedEvidence)):
-            return None
-        brief = dataclasses.replace(self.linker, training_points=ADAPTING_POINTS)
+    def adapted(self, trained: TrainedLinker, known: Trajectories, protected: Trajectories) -> Fitted | None:
+        """After practice on known trips that it has protected in the same way, if the linker can do that."""
         with silenced():
-            return brief.adapt(fitted, known, protected, dataclasses.replace(self.context, threat=fitted.threat))
+            context = dataclasses.replace(self.context, threat=trained.threat)
+            return self.linker.adapt(trained.fitted, known, protected, context)
 
-    def link(self, scorer: Scorer, queries: Trajectories) -> Linked:
+    def link(self, scorer: Scorer, queries: Trajectories) -> Hits:
         """A query's `user` is the truth. It tells which trips share a pseudonym, and is not shown to the scorer."""
         people = np.unique(queries.user)
         trip_hit = np.zeros(len(queries), bool)
@@ -98,8 +101,9 @@ class Attacker:
             true = queries.user[is_published]
             trip_hit[is_published] = true_rank(scores, true) == 1
             shown = np.unique(true)
-            for some in np.array_split(shown, min(len(shown), ragged.stride_for(len(true), POOLED_TRIPS_AT_ONCE))):
+            people_at_once = max(1, POOLED_TRIPS_AT_ONCE * len(shown) // len(true))
+            for some in (shown[piece] for piece in ragged.pieces(len(shown), people_at_once)):
                 rows = np.isin(true, some)
                 pooled = scores.take(rows).pooled(np.searchsorted(some, true[rows]), self.context.users)
                 person_hit[np.searchsorted(people, some)] = true_rank(pooled, some) == 1
-        return Linked(queries.user, trip_hit, people, person_hit)
+        return Hits(queries.user, trip_hit, people, person_hit)

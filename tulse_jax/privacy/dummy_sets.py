@@ -1,10 +1,10 @@
 """Protection by dummies: each real trajectory in a set with k others that share its timestamps."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Bool, Integer
 from scipy import spatial
 
 from tulse_jax.core import ragged
@@ -17,6 +17,8 @@ from tulse_jax.privacy.settings import Protection
 
 CANDIDATES_PER_DUMMY = 4
 POINTS_AT_ONCE = 200_000
+SIZE_CLASSES_PER_DOUBLING = 2
+"""Tracks of like length are generated together, padded to the longest."""
 APART_METERS = 50.0
 """A dummy that is never further than this from its real track hides nothing."""
 PLACES_PER_MEMBER = 8
@@ -51,13 +53,14 @@ def _generated(
     """Each trajectory, then k dummies with its timestamps and its number of decimals."""
     sets = real.take(np.repeat(np.arange(len(real)), k + 1))
     degrees = sets.degrees.copy()
-    size_class = np.ceil(2 * np.log2(real.lengths))
+    size_class = np.ceil(SIZE_CLASSES_PER_DOUBLING * np.log2(real.lengths))
     for members in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
         points = real.lengths[members].max()
-        pieces = min(len(members), math.ceil(len(members) * points * k / POINTS_AT_ONCE))
-        for rows in np.array_split(members, pieces):
+        tracks_at_once = max(1, POINTS_AT_ONCE // (points * k))
+        for rows in (members[piece] for piece in ragged.pieces(len(members), tracks_at_once)):
             lengths = real.lengths[rows]
-            padded = real.degrees[real.offsets[rows, None] + np.minimum(np.arange(points), lengths[:, None] - 1)]
+            step_or_last = np.minimum(np.arange(points), lengths[:, None] - 1)
+            padded = real.degrees[real.offsets[rows, None] + step_or_last]
             made = generators.generate(generators.named(generator), padded, real.user[rows], k, crowd, random, lengths)
             dummies = _dummies_of(rows, k)
             used = np.arange(points) < sets.lengths[dummies, None]
@@ -65,8 +68,8 @@ def _generated(
     return _with_degrees(sets, _rounded(degrees, np.repeat(_decimals(real), k + 1)[sets.trajectory_index]))
 
 
-def _hides_nothing(sets: Trajectories, size: int) -> np.ndarray:
-    """[sets, size]: the dummies that never leave their real track, or that repeat an earlier member of their set."""
+def _hides_nothing(sets: Trajectories, size: int) -> Bool[np.ndarray, "sets {size}"]:
+    """The dummies that never leave their real track, or that repeat an earlier member of their set."""
     firsts = sets.offsets[:-1]
     real_point = ragged.ranges(np.repeat(firsts[::size], size), sets.lengths)
     gap_meters = np.linalg.norm(grid.local_meters(sets.degrees, sets.degrees[real_point]), axis=-1)
@@ -93,14 +96,14 @@ def _neighbourhoods(visits: np.ndarray, size: int) -> np.ndarray:
     return np.array(firsts)
 
 
-def _with_stand_ins(
-    needy: Trajectories, everybody: Trajectories, size: int, random: np.random.Generator
+def _with_enough_places(
+    still: Trajectories, everybody: Trajectories, size: int, random: np.random.Generator
 ) -> Trajectories:
     """Where one place has too many of the tracks for them to swap, other tracks fill up the busiest few places."""
-    own_cells = generators.cells_of(needy.start_degrees)
+    own_cells = generators.cells_of(still.start_degrees)
     most = np.unique(own_cells, return_counts=True)[1].max()
-    if len(needy) >= size * most:
-        return needy
+    if len(still) >= size * most:
+        return still
     cells = generators.cells_of(everybody.start_degrees)
     distinct, visits = np.unique(cells, return_counts=True)
     if len(distinct) < size:
@@ -109,11 +112,11 @@ def _with_stand_ins(
         )
     busiest = distinct[np.argsort(-visits)[:size]]
     rows = [random.choice(np.flatnonzero(cells == cell), most - (own_cells == cell).sum()) for cell in busiest]
-    return Trajectories.join([needy, everybody.take(np.concatenate(rows))])
+    return Trajectories.join([still, everybody.take(np.concatenate(rows))])
 
 
-def _swap_partners(pool: Trajectories, k: int, random: np.random.Generator) -> np.ndarray:
-    """[tracks, k]: tracks that start in other cells nearby. Each is a partner exactly k times.
+def _swap_partners(pool: Trajectories, k: int, random: np.random.Generator) -> Integer[np.ndarray, "tracks {k}"]:
+    """Tracks that start in other cells nearby. Each is a partner exactly k times.
 
     So a place is as often a dummy's as any other, and neither its rarity nor its digits tell that it is the real one.
     """
@@ -129,7 +132,8 @@ def _swap_partners(pool: Trajectories, k: int, random: np.random.Generator) -> n
     position = ragged.positions(sizes)[:, None]
     shifted = (position + np.arange(1, k + 1) * size // (k + 1)) % size
     partners = np.empty((len(pool), k), np.int64)
-    partners[order] = order[np.arange(len(pool))[:, None] - position + shifted]
+    neighbourhood_start = np.arange(len(pool))[:, None] - position
+    partners[order] = order[neighbourhood_start + shifted]
     return partners
 
 
@@ -140,12 +144,12 @@ def _in_sets(
     sets = _generated(
         real, k, generator, generators.Crowd(everybody.degrees, everybody.lengths, everybody.user), random
     )
-    needy = np.flatnonzero(_hides_nothing(sets, k + 1).any(1))
-    if not len(needy):
+    still = np.flatnonzero(_hides_nothing(sets, k + 1).any(1))
+    if not len(still):
         return sets
-    pool = _with_stand_ins(real.take(needy), everybody, k + 1, random)
-    partner = _swap_partners(pool, k, random)[: len(needy)].ravel()
-    moved = _dummies_of(needy, k)
+    pool = _with_enough_places(real.take(still), everybody, k + 1, random)
+    partner = _swap_partners(pool, k, random)[: len(still)].ravel()
+    moved = _dummies_of(still, k)
     lengths = sets.lengths[moved]
     points = ragged.ranges(sets.offsets[moved], lengths)
     shifted = sets.degrees[points] + np.repeat(pool.start_degrees[partner] - sets.start_degrees[moved], lengths, axis=0)

@@ -11,7 +11,7 @@ from tulse_jax.core import ragged
 from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking import metrics
-from tulse_jax.privacy.attack import Linked
+from tulse_jax.privacy.attack import Hits
 from tulse_jax.privacy.results import AttackResult, Exposure, Rate, RateBySize
 
 EXPOSED_SHARE = 0.9
@@ -21,17 +21,17 @@ KNOWN_POINTS = (1, 2, 3, 4)
 UNICITY_DRAWS = 4000
 DRAWS_AT_ONCE = 200
 """A cell that everybody shares would make one product vast."""
+FIRST_LOG_SHAPE = (0.5, 0.5)
 LOG_SHAPE_BOUNDS = (-4, 8)
 
 
 def tally(user: np.ndarray, hit: np.ndarray, users: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Each user's hits and attempts."""
-    return np.bincount(user, hit, users).astype(np.int64), np.bincount(user, minlength=users)
+    return np.bincount(user, hit, users), np.bincount(user, minlength=users)
 
 
 def rate(user: np.ndarray, hit: np.ndarray) -> Rate:
-    hits = np.bincount(user, hit)
-    tried = np.bincount(user)
+    hits, tried = tally(user, hit)
     share = float(hit.mean())
     count = np.count_nonzero(tried)
     low, high = metrics.interval(hits[tried > 0], tried[tried > 0])
@@ -42,7 +42,7 @@ def rate(user: np.ndarray, hit: np.ndarray) -> Rate:
 
 
 def share_of_people(person: np.ndarray, hit: np.ndarray) -> Rate:
-    """Each person counts once, by the share of their turns in which they were identified."""
+    """Each person counts once, by the share of their folds in which they were identified."""
     people, index = np.unique(person, return_inverse=True)
     return rate(np.arange(len(people)), np.bincount(index, hit) / np.bincount(index))
 
@@ -59,7 +59,7 @@ def exposed(hits: np.ndarray, tried: np.ndarray) -> Exposure:
         a, b = np.exp(log_shape)
         return (special.betaln(a, b) - special.betaln(hits + a, tried - hits + b)).sum()
 
-    a, b = np.exp(optimize.minimize(negative_log_likelihood, [0.5, 0.5], bounds=[LOG_SHAPE_BOUNDS] * 2).x)
+    a, b = np.exp(optimize.minimize(negative_log_likelihood, FIRST_LOG_SHAPE, bounds=[LOG_SHAPE_BOUNDS] * 2).x)
     likely = 1 - special.betainc(hits + a, tried - hits + b, EXPOSED_SHARE)
     return {
         "among": len(hits),
@@ -84,13 +84,13 @@ def by_size(size: np.ndarray, hit: np.ndarray) -> list[RateBySize]:
     return rows
 
 
-def summary(linked: Linked, candidates: float) -> AttackResult:
+def summary(linked: Hits, candidates: float) -> AttackResult:
     hits, tried = tally(linked.trip_user, linked.trip_hit)
     hits = hits[tried > 0]
     tried = tried[tried > 0]
-    _, turns = np.unique(linked.person, return_counts=True)
+    _, folds = np.unique(linked.person, return_counts=True)
     pooled = share_of_people(linked.person, linked.person_hit)
-    pooled["median_trips"] = float(np.median(tried / turns))
+    pooled["median_trips"] = float(np.median(tried / folds))
     return AttackResult(
         people=len(tried),
         chance=1 / candidates,
@@ -102,13 +102,13 @@ def summary(linked: Linked, candidates: float) -> AttackResult:
     )
 
 
-def by_user(real: Trajectories, users: pa.Array, attacks: Mapping[str, Sequence[Linked]]) -> pa.Table:
-    """From each attacker's turns. The most exposed come first."""
-    nobody = Linked(np.zeros(0, int), np.zeros(0, bool), np.zeros(0, int), np.zeros(0, bool))
+def by_user(real: Trajectories, users: pa.Array, attacks: Mapping[str, Sequence[Hits]]) -> pa.Table:
+    """From each attacker's folds. The most exposed come first."""
+    nobody = Hits(np.zeros(0, int), np.zeros(0, bool), np.zeros(0, int), np.zeros(0, bool))
     is_assessed = np.zeros(len(users), bool)
     columns = {}
-    for name, turns in attacks.items():
-        linked = Linked.join([nobody, *turns])
+    for name, folds in attacks.items():
+        linked = Hits.join([nobody, *folds])
         units = {"trips": (linked.trip_user, linked.trip_hit), "pooled": (linked.person, linked.person_hit)}
         for unit, (user, hit) in units.items():
             hits, tried = tally(user, hit, len(users))
@@ -120,36 +120,40 @@ def by_user(real: Trajectories, users: pa.Array, attacks: Mapping[str, Sequence[
     return table.sort_by([("same_period_trips_linked_share", "descending")])
 
 
-def _is_singled_out(known: Sequence[np.ndarray], holders_by_visit: sparse.csr_array) -> np.ndarray:
-    """For each set of known visits, whether only one holder made them all."""
+def _is_singled_out(known: Sequence[np.ndarray], individuals_by_visit: sparse.csr_array) -> np.ndarray:
+    """For each set of known visits, whether only one individual made them all."""
     sizes = np.array([len(visits) for visits in known])
-    entries = np.ones(sizes.sum(), np.int8), np.concatenate(known), ragged.offsets_of(sizes)
-    matches = sparse.csr_array(entries, (len(known), holders_by_visit.shape[0])) @ holders_by_visit
+    ones = np.ones(sizes.sum(), np.int8)
+    shape = len(known), individuals_by_visit.shape[0]
+    visits_by_set = sparse.csr_array((ones, np.concatenate(known), ragged.offsets_of(sizes)), shape)
+    matches = visits_by_set @ individuals_by_visit
     row = np.repeat(np.arange(len(known)), np.diff(matches.indptr))
-    return np.bincount(row, matches.data == sizes[row]) == 1
+    made_all = matches.data == sizes[row]
+    return np.bincount(row, made_all) == 1
 
 
-def unicity(trips: Trajectories, holder: np.ndarray, random: np.random.Generator) -> dict[str, float]:
-    """The share of holders (people, or trips) whom no other matches on so many of their own cells and hours.
+def unicity(trips: Trajectories, individual: np.ndarray, random: np.random.Generator) -> dict[str, float]:
+    """The share of individuals (people, or trips) whom no other matches on so many of their own cells and hours.
 
     After de Montjoye et al. 2013. One with fewer points is known by all that they have.
     """
     visit = ragged.mix(trips.cell, trips.time_us // clock.HOUR_US)
-    holder_of_point = holder[trips.trajectory_index]
-    is_new = ragged.changes(holder_of_point, visit)
+    individual_of_point = individual[trips.trajectory_index]
+    is_new = ragged.changes(individual_of_point, visit)
     _, column = np.unique(visit[is_new], return_inverse=True)
-    visits = sparse.csr_array((np.ones(len(column), bool), (holder_of_point[is_new], column))).astype(np.int8)
+    visits = sparse.csr_array((np.ones(len(column), bool), (individual_of_point[is_new], column))).astype(np.int8)
 
-    def some_visits_of(holder: int) -> np.ndarray:
-        own = visits.indices[visits.indptr[holder] : visits.indptr[holder + 1]]
+    def some_visits_of(individual: int) -> np.ndarray:
+        own = visits.indices[visits.indptr[individual] : visits.indptr[individual + 1]]
         return random.choice(own, min(max(KNOWN_POINTS), len(own)), replace=False)
 
-    drawn = [some_visits_of(each) for each in np.resize(random.permutation(np.unique(holder_of_point)), UNICITY_DRAWS)]
-    holders_by_visit = visits.T.tocsr()
+    targets = np.resize(random.permutation(np.unique(individual_of_point)), UNICITY_DRAWS)
+    drawn = [some_visits_of(target) for target in targets]
+    individuals_by_visit = visits.T.tocsr()
     shares = {}
     for count in KNOWN_POINTS:
         pieces = ([drawn[row][:count] for row in rows] for rows in ragged.pieces(len(drawn), DRAWS_AT_ONCE))
         shares[str(count)] = float(
-            np.concatenate([_is_singled_out(known, holders_by_visit) for known in pieces]).mean()
+            np.concatenate([_is_singled_out(known, individuals_by_visit) for known in pieces]).mean()
         )
     return shares

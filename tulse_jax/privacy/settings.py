@@ -44,13 +44,14 @@ class ReleaseSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class AuditSettings(Settings):
-    folds: int = setting(4, "Each trip is held out once, in one of this many turns.", least=2, most=20)
+    folds: int = setting(4, "Each trip is held out once, in one of this many folds.", least=2, most=20)
     protections: bool = setting(True, "Also try the protections, which takes most of the time.")
     seed: int = setting(0, "Seed of the attack and of the trial protections.", least=0, most=2**31 - 1)
     attacker: str = setting(
         "evidence:candidates=32:training_points=120000",
         "The linker that attacks, by name or as module:Class, with any settings after colons.",
     )
+    detector_model: str = setting("dummy_detector", "The detector that it trains on GPS data, named in the same way.")
     generators: str = setting("", "Further dummy generators to try, by name or as module:Class, with commas between.")
 
     def __post_init__(self) -> None:

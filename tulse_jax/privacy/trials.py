@@ -12,7 +12,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.settings import listed
 from tulse_jax.linking.linker import score_all
 from tulse_jax.privacy import dummy_sets, mechanisms, risk, unmasking, utility
-from tulse_jax.privacy.attack import Attack, Attacker, Linked, as_linker_input, averaged_by_minute
+from tulse_jax.privacy.attack import Attacker, Hits, TrainedLinker, as_linker_input, averaged_by_minute
 from tulse_jax.privacy.dummy_sets import DummyScorer
 from tulse_jax.privacy.results import DummyResult, TrialResult
 from tulse_jax.privacy.settings import AuditSettings, Protection
@@ -32,25 +32,25 @@ PROTECTIONS = {
     "Places with 10+ visitors only": Protection("rare_places", meters=200, min_users=10),
 }
 DUMMIES = {
-    "1 ADTGA-style dummy": Protection("dummies", k=1),
-    "4 ADTGA-style dummies": Protection("dummies"),
-    "4 random-walk dummies": Protection("dummies", generator="mn"),
-    "4 replayed dummies": Protection("dummies", generator="replay"),
+    "1 ADTGA-style dummy": Protection("dummies", k=1, generator="adtga"),
+    "4 ADTGA-style dummies": Protection("dummies", k=4, generator="adtga"),
+    "4 random-walk dummies": Protection("dummies", k=4, generator="mn"),
+    "4 replayed dummies": Protection("dummies", k=4, generator="replay"),
 }
 FILTERED = "4 ADTGA-style dummies, filtered"
 DUMMIED_POINTS = 200_000
 
 
 class Trials:
-    """On one turn of the cross-validation, and on the past-only split."""
+    """On one fold of the cross-validation, and on the past-only split."""
 
     def __init__(
         self,
         real: Trajectories,
         preparing: DataSettings,
         attacker: Attacker,
-        same_period: Attack,
-        past_only: Attack | None,
+        same_period: TrainedLinker,
+        past_only: TrainedLinker | None,
         settings: AuditSettings,
     ) -> None:
         self._real = real
@@ -71,31 +71,34 @@ class Trials:
 
         # The detector that judges is trained on other people than the one that filters.
         known = self._real.take(self._same_period.holdout.known)
-        judge_detector = unmasking.train_detector(known.take(known.user % 2 == 0), self._settings.seed)
-        filter_detector = unmasking.train_detector(known.take(known.user % 2 == 1), self._settings.seed)
+        judge_detector = unmasking.train_detector(known.take(known.user % 2 == 0), self._attacker.detector)
+        filter_detector = unmasking.train_detector(known.take(known.user % 2 == 1), self._attacker.detector)
         own = {
-            f"4 dummies by {name}": Protection("dummies", generator=name) for name in listed(self._settings.generators)
+            f"4 dummies by {name}": Protection("dummies", k=4, generator=name)
+            for name in listed(self._settings.generators)
         }
         for name, protection in (DUMMIES | own).items():
             with contextlib.suppress(TooLittleData):  # There is nobody to replay, or there are too few places.
                 yield self.of_dummies(name, protection, judge_detector)
         if judge_detector and filter_detector:
             with contextlib.suppress(TooLittleData):
-                yield self.of_dummies(FILTERED, Protection("dummies"), judge_detector, filter_detector)
+                yield self.of_dummies(
+                    FILTERED, Protection("dummies", k=4, generator="adtga"), judge_detector, filter_detector
+                )
 
     def _top_places_in(self, real: Trajectories) -> np.ndarray:
         places = utility.top_places(real, self._users, utility.PLACE_METERS)
         return np.where(self._has_top_place[:, None], places, np.nan)
 
-    def _link(self, attack: Attack, gallery: Trajectories, queries: Trajectories, adapts: bool) -> Linked:
+    def _link(self, trained: TrainedLinker, gallery: Trajectories, queries: Trajectories, adapts: bool) -> Hits:
         """The better of the attacker as it was, and after practice on protected trips."""
-        known = gallery.take(attack.holdout.known)
-        models = [attack.fitted]
+        known = gallery.take(trained.holdout.known)
+        models = [trained.fitted]
         if adapts:
             with contextlib.suppress(TooLittleData):  # The protection may leave nothing to practise on.
-                adapted = self._attacker.adapted(attack.fitted, known, queries.take(attack.holdout.known))
+                adapted = self._attacker.adapted(trained, known, queries.take(trained.holdout.known))
                 models += [adapted] if adapted else []
-        tested = queries.take(attack.holdout.tested)
+        tested = queries.take(trained.holdout.tested)
         tries = [self._attacker.link(model.with_gallery(known), tested) for model in models]
         best_on_people = max(tries, key=lambda linked: linked.person_hit.sum())
         best_on_trips = max(tries, key=lambda linked: linked.trip_hit.sum())
@@ -117,7 +120,7 @@ class Trials:
         row = _row(
             name,
             protection,
-            self._link(self._same_period, gallery, queries, adapts=released is not real),
+            self._link(self._same_period, gallery, queries, adapts=protection.mechanism != "none"),
             real,
             released,
         )
@@ -140,7 +143,8 @@ class Trials:
         """The attacker picks one member of each set as the real one, and links that."""
         holdout = self._same_period.holdout
         rows = np.random.default_rng(self._settings.seed).permutation(np.flatnonzero(holdout.tested))
-        rows = np.sort(rows[: max(1, np.searchsorted(np.cumsum(self._real.lengths[rows]), DUMMIED_POINTS))])
+        affordable = np.searchsorted(np.cumsum(self._real.lengths[rows]), DUMMIED_POINTS)
+        rows = np.sort(rows[: max(1, affordable)])
         real = self._real.take(rows)
         size = protection.k + 1
         sets = dummy_sets.with_dummies(real, protection, self._real, self._random, filter_detector)
@@ -148,7 +152,9 @@ class Trials:
 
         scorer = self._same_period.fitted.with_gallery(self._unprotected.take(holdout.known))
         scores = score_all(scorer, queries, self._users)
-        confidence = np.exp(scores.log_probability).max(1) * (1 if scores.absent is None else 1 - scores.absent)
+        confidence = np.exp(scores.log_probability).max(1)
+        if scores.absent is not None:
+            confidence = confidence * (1 - scores.absent)
         dummy_scores = {"linker": -confidence} | ({"detector": judge_detector(sets)} if judge_detector else {})
         picks = unmasking.picks(sets, size, dummy_scores, self._random)
         best = max(picks.values(), key=lambda pick: pick.success)
@@ -166,7 +172,7 @@ class Trials:
         return row
 
 
-def _row(name: str, protection: Protection, linked: Linked, real: Trajectories, released: Trajectories) -> TrialResult:
+def _row(name: str, protection: Protection, linked: Hits, real: Trajectories, released: Trajectories) -> TrialResult:
     return TrialResult(
         name=name,
         settings=dataclasses.asdict(protection),

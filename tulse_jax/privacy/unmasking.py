@@ -9,14 +9,14 @@ from tulse_jax.core import ragged
 from tulse_jax.core.console import silenced
 from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.dummies.crowd_detector import CrowdDetector
 from tulse_jax.dummies.detect import dummy_scorer
+from tulse_jax.dummies.detector import Detector
 from tulse_jax.dummies.tracks import cut_tracks
 from tulse_jax.privacy.dummy_sets import DummyScorer
 from tulse_jax.training.method import Context
 
 LEAST_TRACKS = 200
-MOST_POINTS = 4_000_000
+TRAINING_POINTS = 4_000_000
 SAME_METERS = 10.0
 
 
@@ -26,10 +26,9 @@ class Pick(NamedTuple):
     success: float
 
 
-def train_detector(known: Trajectories, seed: int) -> DummyScorer | None:
+def train_detector(known: Trajectories, detector: Detector) -> DummyScorer | None:
     """None where the data is too sparse for one."""
-    detector = CrowdDetector(seed=seed)
-    sample = known.take(np.arange(0, len(known), ragged.stride_for(len(known.cell), MOST_POINTS)))
+    sample = known.take(np.arange(0, len(known), ragged.stride_for(len(known.cell), TRAINING_POINTS)))
     if not len(sample) or len(tracks := cut_tracks(sample, detector.max_gap_seconds)) < LEAST_TRACKS:
         return None
     with silenced():
@@ -60,5 +59,6 @@ def picks(
     for name, scores in ({"geometry": closest.sum(2)} | dummy_scores).items():
         ranked = np.nan_to_num(scores.reshape(-1, size), nan=np.inf)
         pick = np.lexsort((random.random(ranked.shape), ranked))[:, 0]
-        results[name] = Pick(pick, float((furthest[np.arange(len(pick)), 0, pick] < SAME_METERS).mean()))
+        furthest_from_real = furthest[np.arange(len(pick)), 0, pick]
+        results[name] = Pick(pick, float((furthest_from_real < SAME_METERS).mean()))
     return results

@@ -2,14 +2,16 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import flax.core
 import flax.linen as nn
 import jax
 
 from tulse_jax.core.records import Record
 from tulse_jax.training.settings import ModelSettings
-from tulse_jax.training.task import Batch, Params, Variables
+from tulse_jax.training.task import Batch, Variables
 from tulse_jax.training.trainer import Trainer
 
 
@@ -31,14 +33,19 @@ class Method(ModelSettings, abc.ABC):
 class Weights(Record):
     """The part of a fitted value that belongs to a Flax network."""
 
-    params: Params = dataclasses.field(default_factory=dict)
-    state: Variables = dataclasses.field(default_factory=dict)
+    params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The other collections, such as `batch_stats`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("params", "state"):
+            object.__setattr__(self, name, flax.core.freeze(getattr(self, name)))
 
     @property
     def variables(self) -> Variables:
-        """As the network's `apply` takes them."""
-        return {"params": self.params, **self.state}
+        """As the network's `apply` takes them, in plain dicts that are the caller's own."""
+        return {"params": flax.core.unfreeze(self.params), **flax.core.unfreeze(self.state)}
 
     def with_variables(self, variables: Variables, **others: Any) -> Any:
         state = {name: collection for name, collection in variables.items() if name != "params"}

@@ -60,7 +60,9 @@ def train_step(
         loss, gradients = lax.psum((loss, gradients), axis)
         collections = jax.tree.map(lambda array: lax.pmean(array, axis).astype(array.dtype), collections)
     params = state.variables["params"]
-    updates, optimizer = task.optimizer.update(gradients, state.optimizer, params)
+    updates, optimizer = optax.with_extra_args_support(task.optimizer).update(
+        gradients, state.optimizer, params, value=loss
+    )
     variables = {"params": optax.apply_updates(params, updates), **collections}
     return State(variables, optimizer), summed_loss + loss
 

@@ -50,6 +50,7 @@ class Level:
         rate = visits / points_of_user[entry_user]
         summed_rate = np.bincount(entry_place, rate)
         self.entries = _with_zero_row(np.stack([visits, np.log1p(days), np.sqrt(rate / summed_rate[entry_place])], 1))
+        """Of each entry: visits, log days, and the root of the user's share. In one row, one lookup fetches all."""
         active_users = np.count_nonzero(points_of_user)
         self.crowd = _with_zero_row(np.stack([summed_rate / active_users, np.bincount(entry_place)], 1))
         """Of each place: the mean user's rate of visits, and the number of visitors."""

@@ -34,6 +34,7 @@ from tulse_jax.training.task import Batch, Variables
 MANY_USERS = 10_000
 CANDIDATES_AMONG_MANY = 24
 VALIDATION_POINTS = 15_000
+ADAPTING_POINTS = 40_000
 
 
 @functools.cache
@@ -176,8 +177,8 @@ class EvidenceLinker(EvidenceSettings, Linker):
     def adapt(
         self, fitted: FittedEvidence, known: Trajectories, protected: Trajectories, context: Context
     ) -> FittedEvidence:
-        """Train further, on queries that are the known trajectories under a protection. Both are in order of user."""
-        return self._fit(InMemory(known), InMemory(), context, fitted, protected)
+        brief = dataclasses.replace(self, training_points=ADAPTING_POINTS)
+        return brief._fit(InMemory(known), InMemory(), context, fitted, protected)
 
     def _fit(
         self,

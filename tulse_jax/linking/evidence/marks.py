@@ -90,8 +90,8 @@ def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
     local = clock.local_us(trajectories.time_us, timezone) // clock.SECOND_US
     weekday = (local // DAY_SECONDS + WEEKDAY_OF_FIRST_DAY) % 7
     of_day = local % DAY_SECONDS
-    pause = np.diff(seconds, prepend=seconds[:1]) * ~is_first
-    stride_m = np.linalg.norm(np.diff(position_m, prepend=position_m[:, :1]), axis=0) * ~is_first
+    pause = np.where(is_first, 0, np.diff(seconds, prepend=seconds[:1]))
+    stride_m = np.where(is_first, 0, np.linalg.norm(np.diff(position_m, prepend=position_m[:, :1]), axis=0))
     habits = {
         "half_hour": (of_day // HALF_HOUR_SECONDS).astype(np.int8),
         "week": (weekday * PARTS_OF_DAY + of_day * PARTS_OF_DAY // DAY_SECONDS).astype(np.int8),
