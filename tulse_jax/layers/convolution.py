@@ -14,9 +14,8 @@ def _max_forward(responses: Float[Array, "positions batch filters"]) -> tuple[Ar
     best = responses[0]
     best_position = jnp.zeros(best.shape, jnp.int32)
     for position in range(1, len(responses)):  # Unrolled, it fuses into one pass; argmax does not.
-        is_better = responses[position] > best
-        best_position = jnp.where(is_better, position, best_position)
-        best = jnp.where(is_better | jnp.isnan(responses[position]), responses[position], best)
+        best_position = jnp.where(responses[position] > best, position, best_position)
+        best = jnp.maximum(best, responses[position])
     return best, (best_position, jnp.arange(len(responses)))
 
 

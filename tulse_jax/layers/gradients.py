@@ -44,6 +44,8 @@ batching.primitive_batchers[_derivative] = _batch
 
 def _varying_alike(inputs: Sequence[Any]) -> list[Any]:
     """Under `shard_map`, a weight's gradient must be summed over devices. Adding the others' zeros has JAX do that."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return list(inputs)
     zero = sum(jax.lax.full_like(each, 0, shape=()) for each in inputs)
     return [each + zero for each in inputs]
 
