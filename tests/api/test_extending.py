@@ -118,6 +118,16 @@ def test_a_mistake_is_named(followed, arguments, message):
     assert message in refusal(train, f"--input=city.csv {arguments}")
 
 
+def test_a_run_of_an_earlier_version_of_ones_own_class_is_marked(followed):
+    def other_code():
+        return tulse_jax.compare(None, "both", models="my_linkers:NearestVisit:softness=2")["other_code"][0].as_py()
+
+    assert not other_code()
+    with Path("my_linkers.py").open("a") as file:
+        file.write("# Changed.")
+    assert other_code()
+
+
 def test_an_instance_keeps_all_its_settings(followed):
     from my_dummies import Shaken, TurnDetector
     from my_linkers import NearestVisit

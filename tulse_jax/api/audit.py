@@ -165,7 +165,7 @@ def audit(
             # The settings stand apart, since a bounding box among them may be somebody's street.
             storage.write_json(
                 folder / "audit_settings.json",
-                {"format_version": AUDIT_VERSION, **asked, "invocation": invocation(wanted)},
+                {"format_version": AUDIT_VERSION, **asked, "invocation": invocation(wanted, choice.code())},
             )
             storage.write_json(folder / "audit.json", results)  # It comes last, and marks the audit as finished.
         if found := results["same_period"]:

@@ -112,9 +112,9 @@ def _plan(variants: Sequence[str], preparations: Sequence[Preparation], options:
     return planned
 
 
-def _train_all(planned: Sequence[_Planned]) -> tuple[dict[str, list[Run]], list[str]]:
+def _train_all(planned: Sequence[_Planned]) -> tuple[dict[str, list[_Planned]], list[str]]:
     """Each variant's finished runs, and the failures, which do not stop the rest."""
-    finished: dict[str, list[Run]] = {}
+    finished: dict[str, list[_Planned]] = {}
     failures = []
     for each in planned:
         storage.make_private_folder(each.run.folder.parent)
@@ -123,7 +123,7 @@ def _train_all(planned: Sequence[_Planned]) -> tuple[dict[str, list[Run]], list[
         say(f"\n{title}")
         try:
             train(each.choice, dataset, each.run, each.monitoring)
-            finished.setdefault(each.variant, []).append(each.run)
+            finished.setdefault(each.variant, []).append(each)
         except Preempted:
             raise
         except Exception as error:
@@ -139,23 +139,25 @@ def _linker_outcome(run: Run) -> comparison.Outcome:
     return comparison.Outcome.of(predictions, metrics["users"], metrics["validation"])
 
 
-def _about(runs: Sequence[Run]) -> dict[str, Any]:
+def _about(done: Sequence[_Planned]) -> dict[str, Any]:
     """The columns that are not measures. An outside model has no runs of ours."""
-    found = [run.metrics() for run in runs]
+    found = [each.run.metrics() for each in done]
+    code = {version for each in done for version in each.run.code()}
     for metrics in found:  # 0.1.0 did not state the time of training alone.
         metrics.setdefault("train_seconds", sum(metrics["epoch_seconds"]) or metrics.get("fit_seconds"))
     times = ("fit_seconds", "train_seconds", "other_seconds")
     return {
-        "runs": max(1, len(runs)),
+        "runs": max(1, len(done)),
         **{name: mean_and_deviation([metrics.get(name) for metrics in found])[0] for name in times},
         "uses_dates": found[0].get("uses_dates") if found else None,
         "capped": any(metrics["capped"] for metrics in found),
-        "code": " ".join(sorted({version for run in runs for version in run.code()})),
+        "code": " ".join(sorted(code)),
+        "other_code": " ".join(sorted(code - {each.choice.code() for each in done})),
     }
 
 
 def _write_table(
-    finished: Mapping[str, list[Run]],
+    finished: Mapping[str, list[_Planned]],
     outcomes: dict[str, list[comparison.Outcome]],
     preparations: Sequence[Preparation],
     workdir: epath.Path,
@@ -164,10 +166,12 @@ def _write_table(
     settings: DataSettings = preparations[0].settings
     splits = "one split" if len(preparations) == 1 else f"{len(preparations)} splits"
     if settings.split == "by_user":
-        rows = detector_comparison.rows({name: [run.metrics() for run in runs] for name, runs in finished.items()})
+        rows = detector_comparison.rows(
+            {name: [each.run.metrics() for each in done] for name, done in finished.items()}
+        )
         caption = f"Single sections flagged on {splits}, in %"
     else:
-        outcomes = outcomes | {name: list(map(_linker_outcome, runs)) for name, runs in finished.items()}
+        outcomes = outcomes | {name: [_linker_outcome(each.run) for each in done] for name, done in finished.items()}
         rows = comparison.rows(outcomes)
         caption = f"Linking accuracy on {splits}, in %"
         curves = {name: np.mean([run.test["hpl"] for run in runs], 0) for name, runs in outcomes.items()}

@@ -2,7 +2,9 @@
 
 import dataclasses
 import importlib
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tulse_jax.api.settings import (
@@ -16,6 +18,7 @@ from tulse_jax.api.settings import (
 from tulse_jax.core import plugins
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.settings import declarations, parse_variant, variant_name
+from tulse_jax.core.version import code_version, source_hash
 from tulse_jax.dummies.settings import DETECTORS, DetectorSettings, listed
 from tulse_jax.linking.settings import LINKERS
 from tulse_jax.training.settings import ModelSettings, MonitorSettings, TrainSettings
@@ -116,6 +119,13 @@ class Choice:
     @property
     def is_detector(self) -> bool:
         return isinstance(self.settings, DetectorSettings)
+
+    def code(self) -> str:
+        """Our version, and for a class of the user's a hash of the file that defines it."""
+        file = getattr(sys.modules.get(type(self.settings).__module__), "__file__", None)
+        if self.name in BUILT_IN or file is None or not Path(file).is_file():
+            return code_version()
+        return f"{code_version()}+{source_hash([Path(file)])}"
 
     def method(self) -> Any:
         return method_class(self.name)(**dataclasses.asdict(self.settings))

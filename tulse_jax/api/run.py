@@ -20,7 +20,7 @@ from tulse_jax.core.console import say
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.records import Arrays
 from tulse_jax.core.settings import Settings, declarations, refuse_changed
-from tulse_jax.core.version import FIRST_RELEASE, code_version
+from tulse_jax.core.version import FIRST_RELEASE
 from tulse_jax.data.shards import Dataset
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import ModelSettings
@@ -30,12 +30,12 @@ ARRAYS_VERSION = 3
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy", "pyarrow")
 
 
-def invocation(settings: Settings) -> dict[str, Any]:
+def invocation(settings: Settings, code: str) -> dict[str, Any]:
     """What it takes to repeat this job."""
     return {
         "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "command": shlex.join(sys.orig_argv),
-        "code": code_version(),
+        "code": code,
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in LIBRARIES},
         "devices": [device.device_kind for device in jax.devices()],
@@ -112,10 +112,10 @@ class Run:
         if finished:
             metrics = self.metrics()
             if stopping(type(choice.settings).pick(metrics["stopping"])) == stopping(choice.settings):
-                if (code := self.code()) != [code_version()]:
-                    say(f"This run is reused, though version {' and '.join(code)} made it, not {code_version()}.")
+                if (code := self.code()) != [choice.code()]:
+                    say(f"This run is reused, though version {' and '.join(code)} made it, not {choice.code()}.")
                 return metrics
-        invocations = [*self._invocations(description), invocation(choice.settings)]
+        invocations = [*self._invocations(description), invocation(choice.settings, choice.code())]
         if hosts.is_leader():
             storage.make_private_folder(self.folder)
             storage.write_json(self.folder / "run.json", description | {"invocations": invocations})

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 VERSION = "0.2.0.dev0"
@@ -9,11 +10,11 @@ FIRST_RELEASE = "0.1.0"
 """It wrote no version into its results."""
 
 
+def source_hash(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:8]
+
+
 @functools.cache
 def code_version() -> str:
     """The release and a hash of the source, since a checkout changes while its version number stands still."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        digest.update(path.read_text("utf-8").encode())
-    return f"{VERSION}+{digest.hexdigest()[:8]}"
+    return f"{VERSION}+{source_hash(Path(__file__).parents[1].rglob('*.py'))}"

@@ -8,7 +8,6 @@ from etils import epath
 
 from tulse_jax.core import storage, tables
 from tulse_jax.core.console import say
-from tulse_jax.core.version import code_version
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
@@ -59,13 +58,12 @@ def _detector_cells(row: Row) -> dict[str, str]:
 
 
 def _cells(row: Row) -> dict[str, str]:
-    other_code = [version for version in row["code"].split() if version != code_version()]
     notes = {
         "dates": row["uses_dates"],
         "outside": not row["code"],
         "capped": row["capped"],
         "one run": row["runs"] == 1,
-        f"made by other code: {' '.join(other_code)}": other_code,
+        f"made by other code: {row['other_code']}": row["other_code"],
     }
     return {
         "Model": row["model"],
