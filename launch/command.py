@@ -147,3 +147,9 @@ def take_workdir(options: Options, purpose: str, *outside: type[Settings]) -> tu
     identity = repr((source.input or source.dataset, options.pick(CitySettings), binding))
     stem = Path(source.input or source.dataset or "").name.partition(".")[0]
     return folder.workdir or f"runs/{stem}-{purpose}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}", rest
+
+
+def named_model(options: Options) -> str | None:
+    """For opening a work folder. One of ours in a flagfile is for training, and says nothing of the folder."""
+    model = options.values.get("model")
+    return model if model and ("model" in options.named or methods.is_outside(model)) else None

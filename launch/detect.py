@@ -10,6 +10,7 @@ COMMAND = command.Command(__doc__, (ApplyFiles, DetectSettings, ReadSettings))
 
 
 def job(options: Options) -> None:
+    named = command.named_model(options)
     files, options = command.take(options, ApplyFiles, "workdir", "input", "output")
     from tulse_jax.api import outputs
     from tulse_jax.core import tables
@@ -17,7 +18,7 @@ def job(options: Options) -> None:
     outputs.check(files.output, files.input, workdir=files.workdir)
     from tulse_jax.api.model import load
 
-    model = load(files.workdir, files.model)
+    model = load(files.workdir, named)
     tables.write_tables(model.detect_in_pieces(files.input, preset=options.preset, **options.named), files.output)
     print(f"Wrote {files.output}")
 

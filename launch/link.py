@@ -10,6 +10,7 @@ COMMAND = command.Command(__doc__, (ApplyFiles, GalleryFile, LinkSettings, ReadS
 
 
 def job(options: Options) -> None:
+    named = command.named_model(options)
     files, options = command.take(options, ApplyFiles, "workdir", "input", "output")
     known, options = command.take(options, GalleryFile)
     from tulse_jax.api import outputs
@@ -18,7 +19,7 @@ def job(options: Options) -> None:
     outputs.check(files.output, files.input, known.gallery, workdir=files.workdir)
     from tulse_jax.api.model import load
 
-    model = load(files.workdir, files.model)
+    model = load(files.workdir, named)
     tables.write_tables(
         model.link_in_pieces(files.input, known.gallery, preset=options.preset, **options.named), files.output
     )

@@ -6,7 +6,7 @@ import pytest
 from helpers import refusal
 
 import tulse_jax
-from launch import audit, compare, prepare, protect, train
+from launch import audit, compare, link, prepare, protect, train
 from tulse_jax import InputError
 
 
@@ -83,6 +83,7 @@ def test_a_preset_may_hold_flags_for_other_models_and_commands(tmp_path):
     (tmp_path / "all.flags").write_text("--flagfile=demo.flags --input=t.csv --heads=3 --folds=2 --k=2")
     train.main(["--flagfile=all.flags", "--model=naive_bayes", "--workdir=w"])
     assert "heads" not in json.loads((tmp_path / "w/run.json").read_text())["settings"]
+    link.main(["--flagfile=demo_dummies.flags", "--workdir=w", "--input=t.csv", "--output=links.csv"])
     protect.main(["--flagfile=all.flags", "--mechanism=cells", "--output=r.csv"])
     pa.csv.write_csv(pa.table({"uid": ["a"], "time": [1.7e9], "lat": [40.0], "lon": [-75.0]}), "boxed.csv")
     protect.main(["--flagfile=gowalla.flags", "--input=boxed.csv", "--mechanism=cells", "--output=r.csv"])
