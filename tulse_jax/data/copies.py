@@ -34,37 +34,39 @@ EXCESS = 3
 """Twins must be so many times as common as habit or chance would make them,"""
 LUCK = 3
 """after so many more cases are granted to each."""
+POISSON_BOUND = 1.5
+"""In any mixture of Poisson counts, pairs squared are at most this times singles times triplets."""
 SAMPLED_POSITIONS = 200_000
+SAMPLED_TRAJECTORIES = 1_000_000
 
 _POINTS = """CREATE TABLE point_keys (
     key BIGINT, position INT, second INT, is_new_time BOOLEAN, is_arrival BOOLEAN,
     id INT, user_index INT, points INT)"""
 _SHAPES = "CREATE TABLE shapes (id INT, user_index INT, start_us BIGINT, shape BIGINT)"
-_TWINS = f"""
-WITH ticks AS (SELECT *, dense_rank() OVER (ORDER BY start_us) AS tick FROM shapes),
-neighbours AS (
-    SELECT id, user_index, lag(id) OVER alike AS other_id, tick - lag(tick) OVER alike AS ticks_apart FROM ticks
-    WINDOW alike AS (PARTITION BY user_index, shape ORDER BY tick, id)),
-beyond_habit AS (
-    SELECT count(*) FILTER (ticks_apart = 0) > {EXCESS} * (count(*) FILTER (ticks_apart = 1) + {LUCK}) FROM neighbours),
-beyond_chance AS (
-    -- In any mixture of Poisson counts, twins squared are at most 1.5 times singles times triplets.
-    SELECT count(*) FILTER (size = 2) ** 2
-        > {EXCESS} * 1.5 * (count(*) FILTER (size = 1) + 1) * (count(*) FILTER (size = 3) + {LUCK})
-    FROM (SELECT count(*) AS size FROM shapes GROUP BY user_index, shape, start_us))
-SELECT id, other_id, user_index, user_index AS other_user FROM neighbours
-WHERE ticks_apart = 0 AND (FROM beyond_habit) AND (FROM beyond_chance)
+
+# Each step makes a table of its own, since large steps in one query would have to share the memory limit.
+_MATCHED = """
+CREATE TABLE repeated AS SELECT key, count(*) AS sharers FROM point_keys GROUP BY key HAVING sharers > 1;
+CREATE TABLE matched AS SELECT * FROM point_keys JOIN repeated USING (key);
+CREATE TABLE visits AS
+    SELECT position, count(*) AS visits FROM point_keys SEMI JOIN matched USING (position) GROUP BY position;
+CREATE TABLE twins AS
+    SELECT id, user_index, min(id) OVER alike AS first_id, count(*) OVER alike AS size
+    FROM shapes SEMI JOIN matched USING (id) WINDOW alike AS (PARTITION BY user_index, shape, start_us) QUALIFY size > 1
 """
-_REPEATED = "CREATE TABLE repeated AS SELECT key, count(*) AS sharers FROM point_keys GROUP BY key HAVING sharers > 1"
+_TWIN_COUNTS = "SELECT count(*), count(*) FILTER (size = 2) // 2, count(*) FILTER (size = 3) // 3 FROM twins"
+_TICKS_APART = """
+WITH ticks AS (SELECT *, dense_rank() OVER (ORDER BY start_us) AS tick FROM shapes WHERE user_index % $stride = 0)
+SELECT count(*) FILTER (apart = 0), count(*) FILTER (apart = 1)
+FROM (SELECT tick - lag(tick) OVER (PARTITION BY user_index, shape ORDER BY tick) AS apart FROM ticks)
+"""
+_TWIN_PAIRS = "SELECT id, first_id AS other_id, user_index, user_index AS other_user FROM twins WHERE id <> first_id"
 _RECURRING_SHARE = """
 SELECT (coalesce(sum(trips) FILTER (trips > 1), 0) + 1) / (coalesce(sum(trips), 0) + 1)
 FROM (SELECT count(DISTINCT id) AS trips FROM point_keys WHERE position % $stride = 0 GROUP BY position)
 """
 _PAIRS = f"""
-WITH matched AS (SELECT * FROM point_keys JOIN repeated USING (key)),
-visits AS (
-    SELECT position, count(*) AS visits FROM point_keys SEMI JOIN matched USING (position) GROUP BY position),
-neighbours AS (
+WITH neighbours AS (
     SELECT id, user_index, points, is_new_time, is_arrival,
         ln(greatest((at_that_time - sharers) / $points, $tick_share)) AS time_log_chance,
         if(visits > sharers OR $recurring_share > {RECURRING_SHARE_OF_PLACES}, 0, ln($recurring_share))
@@ -128,29 +130,43 @@ class CopyFinder:
         self._points_by_second += np.bincount(second, minlength=DAY_SECONDS)
         self._trajectories += len(trajectories)
 
+    def _holds_trips_twice(self) -> bool:
+        """Whether a user's equal trajectories are more common than both chance and habit would make them."""
+        [(with_twin, pairs, triplets)] = self._database.execute(_TWIN_COUNTS).fetchall()
+        singles = self._trajectories - with_twin
+        if pairs**2 <= EXCESS * POISSON_BOUND * (singles + 1) * (triplets + LUCK):
+            return False
+        stride = ragged.stride_for(self._trajectories, SAMPLED_TRAJECTORIES)
+        [(same_tick, next_tick)] = self._database.execute(_TICKS_APART, {"stride": stride}).fetchall()
+        return same_tick > EXCESS * (next_tick + LUCK)
+
     def _pairs(self) -> dict[str, np.ndarray]:
         database = self._database
-        if database.execute(_REPEATED).fetchall() == [(0,)]:
-            return dict.fromkeys(("id", "other_id", "user_index", "other_user"), np.zeros(0, np.int32))
         seconds = np.flatnonzero(self._points_by_second)
+        if not len(seconds):
+            return dict.fromkeys(("id", "other_id", "user_index", "other_user"), np.zeros(0, np.int32))
+        database.execute(_MATCHED)
         database.register("clock_times", pa.table({"second": seconds, "at_that_time": self._points_by_second[seconds]}))
         points = int(self._points_by_second.sum())
         tick_seconds = np.gcd.reduce(np.append(seconds - seconds[0], DAY_SECONDS))
-        [(recurring_share,)] = database.execute(
-            _RECURRING_SHARE, {"stride": 1 + points // SAMPLED_POSITIONS}
-        ).fetchall()
+        sampling = {"stride": ragged.stride_for(points, SAMPLED_POSITIONS)}
+        [(recurring_share,)] = database.execute(_RECURRING_SHARE, sampling).fetchall()
         facts = {
             "points": points,
             "trajectories": self._trajectories,
             "tick_share": float(tick_seconds / DAY_SECONDS),
             "recurring_share": recurring_share,
         }
-        return dict(database.execute(f"({_PAIRS}) UNION ({_TWINS})", facts).fetchnumpy())
+        found = [database.execute(_PAIRS, facts).fetchnumpy()]
+        if self._holds_trips_twice():
+            found.append(database.execute(_TWIN_PAIRS).fetchnumpy())
+        return {name: np.concatenate([pairs[name] for pairs in found]) for name in found[0]}
 
     def groups(self) -> tuple[np.ndarray, np.ndarray, int]:
         """The trajectories with a copy, the group of each, and how many users share a track with another."""
         pairs = self._pairs()
-        self._database.execute("DROP TABLE point_keys; DROP TABLE repeated; DROP TABLE shapes")
+        for table in ("point_keys", "shapes", "repeated", "matched", "visits", "twins"):
+            self._database.execute(f"DROP TABLE IF EXISTS {table}")
         copies, ends = np.unique(np.stack([pairs["id"], pairs["other_id"]]), return_inverse=True)
         graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(copies),) * 2)
         users = np.stack([pairs["user_index"], pairs["other_user"]])
