@@ -1,12 +1,12 @@
-"""Attack location data as a release would be attacked, try the protections, and write a report."""
+"""Attack location data as a release would be attacked, try the protections or judge a file, and write a report."""
 
 from launch import command
 from tulse_jax.api.options import Options
-from tulse_jax.api.settings import DATA_GROUPS, FolderSettings
+from tulse_jax.api.settings import DATA_GROUPS, FolderSettings, JudgedFiles
 from tulse_jax.data.settings import SPLIT_SETTINGS
 from tulse_jax.privacy.settings import AuditSettings
 
-COMMAND = command.Command(__doc__, (AuditSettings, FolderSettings, *DATA_GROUPS), without=SPLIT_SETTINGS)
+COMMAND = command.Command(__doc__, (AuditSettings, JudgedFiles, FolderSettings, *DATA_GROUPS), without=SPLIT_SETTINGS)
 
 
 def job(options: Options) -> None:

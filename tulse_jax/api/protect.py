@@ -1,6 +1,5 @@
 """The job of `launch.protect` and of `tulse_jax.protect`."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +11,12 @@ from tulse_jax.core import storage
 from tulse_jax.core.console import say, silenced
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import usage
-from tulse_jax.data.load import loaded
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.columns import has_coordinates, names_trajectories
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.privacy.dummy_sets import DummyScorer
-from tulse_jax.privacy.release import Release, release
+from tulse_jax.privacy.release import Release, opened, release
 from tulse_jax.privacy.settings import MECHANISMS, Protection, ReleaseSettings
 
 
@@ -72,14 +70,11 @@ def make_release(data: Source, options: Options, scratch_in: Folder | None = Non
     preparing = options.pick(DataSettings)
     filter_detector = _filter_detector(releasing)
 
-    # Epsilon holds only if nothing but the noise sees a true position: no cut, no box, and no search for duplicates.
     is_noise = mechanism == "noise"
-    if is_noise:
-        preparing = dataclasses.replace(preparing, stay_hours=0)
     is_replay = mechanism == "dummies" and protection.generator == "replay"
     needs_user = releasing.pseudonyms or mechanism == "rare_places" or is_replay
     folder = None if scratch_in is None else storage.locate(scratch_in)
-    with loaded(data, reading, preparing, folder, needs_user, boxed=not is_noise, keeps_duplicates=is_noise) as found:
+    with opened(data, reading, preparing, folder, needs_user, for_noise=is_noise) as found:
         whole = found.whole(ties_in_file_order=True)
     box_degrees = preparing.box_degrees() if is_noise else None
     return release(whole, protection, releasing, reading.timezone, box_degrees, filter_detector)

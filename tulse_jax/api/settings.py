@@ -10,7 +10,7 @@ from tulse_jax.linking.settings import LINKERS, LinkSettings
 from tulse_jax.privacy.settings import AuditSettings, Protection, ReleaseSettings
 from tulse_jax.training.settings import MachineSettings, MonitorSettings
 
-PATHS = ("input", "output", "workdir", "gallery", "key", "detector")
+PATHS = ("input", "output", "workdir", "gallery", "key", "release", "detector")
 """An empty one is more likely an unset variable than the current folder."""
 
 
@@ -67,6 +67,14 @@ class ReleaseFiles(OutputFile):
 
 
 @dataclasses.dataclass(frozen=True)
+class JudgedFiles(Settings):
+    release: str | None = setting(None, "A file that was made from --input for publishing, by any tool, to be judged.")
+    key: str | None = setting(
+        None, "Its trajectory, original_user and original_trajectory, as protect writes them. Unset: found by matching."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class ExportFiles(Settings):
     workdir: str = setting("", "A work folder with prepared data.")
     output: str = setting("", "The file to write: .csv or .parquet, or .png with --dayparting.")
@@ -85,6 +93,7 @@ ALL_GROUPS = (
     CompareSettings,
     GalleryFile,
     ReleaseFiles,
+    JudgedFiles,
     ExportFiles,
     LinkSettings,
     DetectSettings,

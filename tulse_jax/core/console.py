@@ -13,6 +13,10 @@ def say(line: str) -> None:
     console.print(line)
 
 
+def is_interactive() -> bool:
+    return (console.is_terminal or console.is_jupyter) and not console.quiet
+
+
 def progress_bar() -> progress.Progress:
     columns = (
         progress.TextColumn("{task.description}"),
@@ -21,8 +25,9 @@ def progress_bar() -> progress.Progress:
         progress.TimeRemainingColumn(),
         progress.TextColumn("left"),
     )
-    shown = console.is_terminal or console.is_jupyter
-    return progress.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not shown)
+    return progress.Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not is_interactive()
+    )
 
 
 @contextlib.contextmanager

@@ -38,6 +38,20 @@ def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(offsets[-1]) + np.repeat(firsts - offsets[:-1], lengths)
 
 
+def ranges_at(firsts: np.ndarray, lengths: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The run and the value of `ranges(firsts, lengths)[index]`, without making all the others."""
+    offsets = offsets_of(lengths)
+    run = np.searchsorted(offsets, index, "right") - 1
+    return run, firsts[run] + index - offsets[run]
+
+
+def spread(firsts: np.ndarray, lengths: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of a run that is too long, items evenly spread from end to end. Also the new lengths."""
+    taken = np.minimum(lengths, most)
+    stride = np.repeat((lengths - 1) / np.maximum(taken - 1, 1), taken)
+    return np.repeat(firsts, taken) + np.rint(positions(taken) * stride).astype(np.int64), taken
+
+
 def rank_within(group: np.ndarray, key: np.ndarray) -> np.ndarray:
     """Each item's rank by key among those of its group, from 0."""
     order = np.lexsort((key, group))
@@ -59,9 +73,19 @@ def pieces(count: int, most: int) -> list[np.ndarray]:
     return np.array_split(np.arange(count), max(1, math.ceil(count / most)))
 
 
+def pieces_of_size(lengths: np.ndarray, items: int) -> list[np.ndarray]:
+    """The runs 0, 1, ... in pieces of about so many items."""
+    return np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // items)) + 1)
+
+
 def stride_for(count: int, most: int) -> int:
     """Taking every so-manyth of `count` items leaves at most `most`."""
     return max(1, math.ceil(count / most))
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most so many of 0, 1, ..., at one stride."""
+    return np.arange(0, count, stride_for(count, most))
 
 
 def mix(*keys: np.ndarray | int) -> np.ndarray:

@@ -85,7 +85,7 @@ def refuse_newer(path: epath.Path, found: int, format_version: int) -> None:
 
 
 @contextlib.contextmanager
-def damage_named(path: epath.Path, mend: str = "Restore it, or use a new --workdir.") -> Iterator[None]:
+def damage_named(path: epath.Path | str, mend: str = "Restore it, or use a new --workdir.") -> Iterator[None]:
     """Around the reading of a stored file. Each library has errors of its own for a broken one."""
     try:
         yield

@@ -39,17 +39,27 @@ def write_tables(tables: Iterable[pa.Table], path: os.PathLike | str) -> None:
         write_to(file, tables, target.suffix)
 
 
-def read_table(path: os.PathLike | str, types: dict[str, pa.DataType], complete: bool = True) -> pa.Table:
-    """Some columns of a result table. If it must be `complete`, an empty value is refused."""
+def _read(path: os.PathLike | str, types: dict[str, pa.DataType]) -> pa.Table:
     source = storage.locate(path)
-    with storage.damage_named(source, f"It needs the columns {', '.join(types)}."), source.open("rb") as file:
+    with source.open("rb") as file:
         if source.suffix == ".parquet":
-            table = pq.read_table(file, columns=list(types))
-        else:
-            table = pa.csv.read_csv(
-                file, convert_options=pa.csv.ConvertOptions(column_types=types, include_columns=list(types))
-            )
-        table = table.cast(pa.schema(types))
+            return pq.read_table(file)
+        return pa.csv.read_csv(file, convert_options=pa.csv.ConvertOptions(column_types=types))
+
+
+def read_table(
+    source: os.PathLike | str | pa.Table,
+    types: dict[str, pa.DataType],
+    optional: dict[str, pa.DataType] | None = None,
+    complete: bool = True,
+) -> pa.Table:
+    """Some columns of a result table. If it must be `complete`, an empty value is refused."""
+    name = "The table" if isinstance(source, pa.Table) else str(source)
+    wanted = types | (optional or {})
+    with storage.damage_named(name, f"It needs the columns {', '.join(types)}."):
+        table = source if isinstance(source, pa.Table) else _read(source, wanted)
+        present = {column: kind for column, kind in wanted.items() if column in types or column in table.column_names}
+        table = table.select(list(present)).cast(pa.schema(present))
     if complete and any(pc.any(column.is_null(nan_is_null=True)).as_py() for column in table.columns):
-        raise InputError(f"{path} has values that are empty or not a number.")
+        raise InputError(f"{name} has values that are empty or not a number.")
     return table

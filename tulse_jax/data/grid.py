@@ -78,3 +78,8 @@ def local_meters(
 
 def at_meters(meters: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.stack(displaced(origin[..., 0], origin[..., 1], meters[..., 0], meters[..., 1]), -1)
+
+
+def distance_meters(first: Float[np.ndarray, "... 2"], second: Float[np.ndarray, "... 2"]) -> np.ndarray:
+    """Between latitudes and longitudes that are near each other."""
+    return np.linalg.norm(local_meters(first, second), axis=-1)

@@ -11,12 +11,17 @@ from tulse_jax.data.load import Whole
 from tulse_jax.data.splits import Part, Split, start_of_last_share_us
 from tulse_jax.data.trajectories import Trajectories
 
+REHEARSALS = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class Holdout:
     known: Bool[np.ndarray, " trajectories"]
     tested: Bool[np.ndarray, " trajectories"]
     """A trip whose user the attacker does not know at all cannot be assessed, and is in neither."""
+
+    def take(self, rows: np.ndarray) -> "Holdout":
+        return Holdout(self.known[rows], self.tested[rows])
 
     def is_usable(self, trips: Trajectories) -> bool:
         """The attacker needs two people to choose between, and somebody's two trips to practise on."""
@@ -38,6 +43,28 @@ def cross_validation(data: Whole, folds: int, seed: int) -> list[Holdout]:
         return Holdout(known, ~known & np.isin(trips.user, trips.user[known]))
 
     return [holding_out(number) for number in range(folds)]
+
+
+def _among(known: np.ndarray, hidden: np.ndarray, user: np.ndarray) -> Holdout:
+    return Holdout(known & ~hidden, known & hidden & np.isin(user, user[known & ~hidden]))
+
+
+def rehearsals(data: Whole, known: np.ndarray, seed: int) -> list[Holdout]:
+    """Holdouts within the known trips, for the attacker to practise on."""
+    return [_among(known, ~fold.known, data.trajectories.user) for fold in cross_validation(data, REHEARSALS, seed + 1)]
+
+
+def rehearsals_of_past(trips: Trajectories, known: np.ndarray) -> list[Holdout]:
+    """The same for an attacker who knows the past: earlier and earlier dates."""
+    holdouts = []
+    for _ in range(REHEARSALS):
+        if not known.any():
+            break
+        inner, _ = past_only(trips.take(known))
+        rows = np.flatnonzero(known)
+        known = np.isin(np.arange(len(trips)), rows[inner.known])
+        holdouts.append(Holdout(known, np.isin(np.arange(len(trips)), rows[inner.tested])))
+    return holdouts
 
 
 def past_only(trips: Trajectories) -> tuple[Holdout, int]:

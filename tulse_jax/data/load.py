@@ -36,6 +36,24 @@ class Whole:
         """Without a user column, all trajectories have the one user with no name."""
         return self.users[0].as_py() != ""
 
+    def individuals(self) -> Trajectories:
+        """Without a user column, each trajectory stands for a person of its own."""
+        trips = self.trajectories
+        return trips if self.has_users else dataclasses.replace(trips, user=np.arange(len(trips)))
+
+    def take(self, mask: np.ndarray) -> "Whole":
+        """Some trajectories, and only their users."""
+        trips = self.trajectories.take(mask)
+        users, user = np.unique(trips.user, return_inverse=True)
+        is_kept = mask[self.copies]
+        return Whole(
+            dataclasses.replace(trips, user=user),
+            self.users.take(users),
+            self.names.filter(mask),
+            np.cumsum(mask)[self.copies[is_kept]] - 1,
+            self.copy_group[is_kept],
+        )
+
 
 @dataclasses.dataclass
 class Loaded:

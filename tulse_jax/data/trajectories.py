@@ -75,9 +75,12 @@ class Trajectories:
         """Latitude and longitude."""
         return np.stack([self.latitude, self.longitude], -1)
 
+    def degrees_at(self, points: np.ndarray) -> Float[np.ndarray, "... 2"]:
+        return np.stack([self.latitude[points], self.longitude[points]], -1)
+
     @property
     def start_degrees(self) -> Float[np.ndarray, "trajectories 2"]:
-        return self.degrees[self.offsets[:-1]]
+        return self.degrees_at(self.offsets[:-1])
 
     @property
     def start_us(self) -> Integer[np.ndarray, " trajectories"]:
@@ -94,6 +97,17 @@ class Trajectories:
 
     def only_points(self, mask: np.ndarray) -> Self:
         return self.with_points(mask, self.user, np.bincount(self.trajectory_index[mask], minlength=len(self)))
+
+    def spread(self, most_points: int) -> Self:
+        """With at most so many points each, evenly spread from end to end."""
+        if self.lengths.max(initial=0) <= most_points:
+            return self
+        points, lengths = ragged.spread(self.offsets[:-1], self.lengths, most_points)
+        return self.with_points(points, self.user, lengths)
+
+    def at(self, degrees: Float[np.ndarray, "points 2"]) -> Self:
+        """With the points moved, and their cells as they were."""
+        return dataclasses.replace(self, latitude=degrees[:, 0], longitude=degrees[:, 1])
 
     def on_grid(self, cell_meters: float) -> Self:
         """With each point's cell found afresh. Places that have no coordinates stay as they are."""

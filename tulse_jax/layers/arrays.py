@@ -1,10 +1,12 @@
 """The arrays that layers take. With jaxtyping their annotations carry shapes, which the tests check."""
 
+from typing import TypeAlias
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array = jax.Array | np.ndarray
+Array: TypeAlias = jax.Array | np.ndarray
 """A layer takes either."""
 
 

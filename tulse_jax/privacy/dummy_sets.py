@@ -1,6 +1,5 @@
 """Protection by dummies: each real trajectory in a set with k others that share its timestamps."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -39,10 +38,6 @@ def _rounded(degrees: np.ndarray, decimals: np.ndarray) -> np.ndarray:
     return np.rint(degrees * scale) / scale
 
 
-def _with_degrees(trajectories: Trajectories, degrees: np.ndarray) -> Trajectories:
-    return dataclasses.replace(trajectories, latitude=degrees[:, 0], longitude=degrees[:, 1])
-
-
 def _dummies_of(real_rows: np.ndarray, k: int) -> np.ndarray:
     return (real_rows[:, None] * (k + 1) + np.arange(1, k + 1)).ravel()
 
@@ -65,14 +60,14 @@ def _generated(
             dummies = _dummies_of(rows, k)
             used = np.arange(points) < sets.lengths[dummies, None]
             degrees[ragged.ranges(sets.offsets[dummies], sets.lengths[dummies])] = made.reshape(-1, points, 2)[used]
-    return _with_degrees(sets, _rounded(degrees, np.repeat(_decimals(real), k + 1)[sets.trajectory_index]))
+    return sets.at(_rounded(degrees, np.repeat(_decimals(real), k + 1)[sets.trajectory_index]))
 
 
 def _hides_nothing(sets: Trajectories, size: int) -> Bool[np.ndarray, "sets {size}"]:
     """The dummies that never leave their real track, or that repeat an earlier member of their set."""
     firsts = sets.offsets[:-1]
     real_point = ragged.ranges(np.repeat(firsts[::size], size), sets.lengths)
-    gap_meters = np.linalg.norm(grid.local_meters(sets.degrees, sets.degrees[real_point]), axis=-1)
+    gap_meters = grid.distance_meters(sets.degrees, sets.degrees[real_point])
     stays_close = np.maximum.reduceat(gap_meters, firsts) < APART_METERS
 
     point_hashes = ragged.mix(real_point, sets.latitude.view(np.int64), sets.longitude.view(np.int64))
@@ -156,7 +151,7 @@ def _in_sets(
     on_earth = np.stack([np.clip(shifted[:, 0], -90, 90), grid.wrap_degrees(shifted[:, 1])], -1)
     degrees = sets.degrees.copy()
     degrees[points] = _rounded(on_earth, np.repeat(_decimals(pool)[partner], lengths))
-    return _with_degrees(sets, degrees)
+    return sets.at(degrees)
 
 
 def with_dummies(

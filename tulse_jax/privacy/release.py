@@ -3,13 +3,18 @@
 import dataclasses
 import hashlib
 import secrets
+from contextlib import AbstractContextManager
 
 import numpy as np
 import pyarrow as pa
+from etils import epath
 
-from tulse_jax.core.errors import InputError
+from tulse_jax.core.errors import TooLittleData
 from tulse_jax.data import clock, grid
-from tulse_jax.data.load import Whole
+from tulse_jax.data.load import Loaded, Whole, loaded
+from tulse_jax.data.reader.sources import Source
+from tulse_jax.data.settings import DataSettings, ReadSettings
+from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy import dummy_sets, mechanisms, statement
 from tulse_jax.privacy.settings import Protection, ReleaseSettings
 
@@ -30,18 +35,29 @@ def _identifiers(count: int, secret: bytes) -> pa.Array:
     return pa.array(np.char.add(b"x", np.frombuffer(digits, "S20"))).cast(pa.string())
 
 
-def release(
-    data: Whole,
+def opened(
+    source: Source,
+    reading: ReadSettings,
+    preparing: DataSettings,
+    scratch_in: epath.Path | None,
+    needs_user: bool,
+    for_noise: bool,
+) -> AbstractContextManager[Loaded]:
+    """Epsilon holds only if nothing but the noise sees a true position: no cut, box or search for duplicates."""
+    if for_noise:
+        preparing = dataclasses.replace(preparing, stay_hours=0)
+    return loaded(source, reading, preparing, scratch_in, needs_user, boxed=not for_noise, keeps_duplicates=for_noise)
+
+
+def applied(
+    real: Trajectories,
     protection: Protection,
-    settings: ReleaseSettings,
+    random: np.random.Generator,
     timezone: str,
     box_degrees: tuple[float, float, float, float] | None = None,
     filter_detector: dummy_sets.DummyScorer | None = None,
-) -> Release:
-    """The box is for points that have been protected."""
-    secret = secrets.token_bytes(32) if settings.seed is None else str(settings.seed).encode()
-    random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
-    real = data.trajectories
+) -> Trajectories:
+    """Each trajectory, which may be emptied, followed by any dummies. The box is for the protected points."""
     if protection.mechanism == "dummies":
         protected = dummy_sets.with_dummies(real, protection, real, random, filter_detector)
     else:
@@ -50,7 +66,22 @@ def release(
         protected = protected.only_points(grid.is_in_box(protected.latitude, protected.longitude, box_degrees))
     if not protected.lengths.any():
         mend = "Widen --bounding_box" if box_degrees else "Lower --min_users or raise --meters"
-        raise InputError(f"This protection leaves no point to publish. {mend}.")
+        raise TooLittleData(f"This protection leaves no point to publish. {mend}.")
+    return protected
+
+
+def release(
+    data: Whole,
+    protection: Protection,
+    settings: ReleaseSettings,
+    timezone: str,
+    box_degrees: tuple[float, float, float, float] | None = None,
+    filter_detector: dummy_sets.DummyScorer | None = None,
+) -> Release:
+    secret = secrets.token_bytes(32) if settings.seed is None else str(settings.seed).encode()
+    random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
+    real = data.trajectories
+    protected = applied(real, protection, random, timezone, box_degrees, filter_detector)
 
     versions = len(protected) // len(real)
     source, version = np.divmod(np.arange(len(protected)), versions)

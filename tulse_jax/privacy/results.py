@@ -2,10 +2,14 @@
 
 from typing import Any, NotRequired, TypedDict
 
+ATTACKERS = ("receipt", "acquaintance", "other_trips", "past", "stranger", "membership")
+
 
 class Rate(TypedDict):
     share: float
     interval: list[float]
+    control: float
+    """The share, had the names been dealt at random."""
     attempts: int
     median_trips: NotRequired[float]
     """For people: how many trips the attacker pooled for each."""
@@ -51,19 +55,76 @@ class DummyResult(TypedDict):
     sampled: bool
 
 
-class TrialResult(TypedDict):
-    """What one protection leaves, and what it costs."""
+class PastResult(TypedDict):
+    pooled: float
+    single: float
+    pooled_rate: Rate
+    single_rate: Rate
 
-    name: str
-    settings: dict[str, Any]
-    pooled: Rate
-    single: Rate
-    past_only: dict[str, float] | None
+
+class AttackerResult(TypedDict):
+    share: float
+    """Of people, `won` less `control`. The interval is of this."""
+    interval: list[float]
+    won: float
+    control: float
+    people: int
+    method: str
+    """The one that did best on the attacker's own known data."""
+
+
+class Exposed(TypedDict):
+    """The largest share of people that one attacker wins, beyond its control."""
+
+    share: float
+    interval: list[float]
+    attacker: str
+
+
+class Learned(TypedDict):
+    """Of the protection, from trips in both forms."""
+
+    zones: bool
+    noise_meters: float
+    seconds_moved: float
+    jitter_seconds: float
+
+
+class ReleaseResult(TypedDict):
+    """What a release gives away, and what it costs. The linking figures are None where the data is too small."""
+
+    exposed: Exposed
+    attackers: dict[str, AttackerResult]
+    pooled: Rate | None
+    """Under the release's pseudonyms, or else had each person one. So is the top place."""
+    single: Rate | None
+    past_only: PastResult | None
     top_place_error_meters: float | None
+    track_error_meters: float
+    """What is left of `meters_moved` after a rolling mean."""
     meters_moved: float
     map_change: float
     points_removed: float
+    trips_removed: float
+    learned: Learned
+
+
+class TrialResult(ReleaseResult):
+    name: str
+    settings: dict[str, Any]
     dummies: NotRequired[DummyResult]
+
+
+class KeyResult(TypedDict):
+    """How each record's origin is known."""
+
+    given: bool
+    known_share: float
+    """Of the records, those whose person is known."""
+    wrong_share: float | None
+    """Of a recovered key's matches, as estimated."""
+    agreement: float | None
+    """Of the records that can be matched, those whose person a given key confirms."""
 
 
 class Findings(TypedDict):
@@ -74,3 +135,5 @@ class Findings(TypedDict):
     same_period: AttackResult | None
     past_only: AttackResult | None
     protections: list[TrialResult]
+    release: dict[str, Any] | None
+    """Of a file that was given: a `ReleaseResult` if it could be judged, its `KeyResult`, and its size."""

@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 from scipy import optimize, sparse, special
 
-from tulse_jax.core import ragged
+from tulse_jax.core import ragged, rates
 from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking import metrics
 from tulse_jax.privacy.attack import Hits
-from tulse_jax.privacy.results import AttackResult, Exposure, Rate, RateBySize
+from tulse_jax.privacy.judging.outcome import Outcome
+from tulse_jax.privacy.results import AttackerResult, AttackResult, Exposed, Exposure, PastResult, Rate, RateBySize
 
 EXPOSED_SHARE = 0.9
 EXPOSED_LEAST_TRIPS = 10
+WON_SHARE = 0.5
 BIN_EDGES = (1, 2, 3, 5, 10, 30, 100)
 KNOWN_POINTS = (1, 2, 3, 4)
 UNICITY_DRAWS = 4000
@@ -30,21 +32,67 @@ def tally(user: np.ndarray, hit: np.ndarray, users: int = 0) -> tuple[np.ndarray
     return np.bincount(user, hit, users), np.bincount(user, minlength=users)
 
 
-def rate(user: np.ndarray, hit: np.ndarray) -> Rate:
+def rate(user: np.ndarray, hit: np.ndarray, control: float) -> Rate:
+    """People are the independent draws, and each brings all their attempts."""
     hits, tried = tally(user, hit)
-    share = float(hit.mean())
-    count = np.count_nonzero(tried)
-    low, high = metrics.interval(hits[tried > 0], tried[tried > 0])
-    if share in (0, 1):  # Resampling sees no doubt at all here, so the rule of three stands in.
-        low = max(0, share - 3 / count)
-        high = min(1, share + 3 / count)
-    return {"share": share, "interval": [low, high], "attempts": len(hit)}
+    interval = rates.clustered_interval(hits[tried > 0], tried[tried > 0])
+    return {
+        "share": float(hit.mean()) if len(hit) else 0.0,
+        "interval": interval,
+        "control": control,
+        "attempts": len(hit),
+    }
 
 
-def share_of_people(person: np.ndarray, hit: np.ndarray) -> Rate:
-    """Each person counts once, by the share of their folds in which they were identified."""
-    people, index = np.unique(person, return_inverse=True)
-    return rate(np.arange(len(people)), np.bincount(index, hit) / np.bincount(index))
+def _agreement_by_chance(true: np.ndarray, named: np.ndarray) -> float:
+    """The share of right names, had they been dealt at random."""
+    names = np.bincount(named[named >= 0], minlength=true.max(initial=0) + 1)
+    return float(names[true].sum() / max(len(true), 1) ** 2)
+
+
+def of_trips(linked: Hits) -> Rate:
+    return rate(linked.trip_user, linked.trip_hit, _agreement_by_chance(linked.trip_user, linked.trip_named))
+
+
+def of_people(linked: Hits) -> Rate:
+    """Each person counts once, by the share of their pseudonyms and folds in which they were identified."""
+    people, index = np.unique(linked.person, return_inverse=True)
+    identified = np.bincount(index, linked.person_hit) / np.bincount(index)
+    return rate(np.arange(len(people)), identified, _agreement_by_chance(linked.person, linked.person_named))
+
+
+def of_past(linked: Hits) -> PastResult:
+    people = of_people(linked)
+    trips = of_trips(linked)
+    return PastResult(pooled=people["share"], single=trips["share"], pooled_rate=people, single_rate=trips)
+
+
+def _beyond_control(outcome: Outcome, tail: float = rates.TAIL) -> list[float]:
+    gain = (outcome.won - outcome.control)[np.isfinite(outcome.won)]
+    return rates.clustered_interval(gain, np.ones(len(gain)), tail)
+
+
+def of_attacker(outcome: Outcome) -> AttackerResult:
+    is_tried = np.isfinite(outcome.won)
+    won = float(outcome.won[is_tried].mean())
+    control = float(outcome.control[is_tried].mean())
+    return AttackerResult(
+        share=max(0.0, won - control),
+        interval=_beyond_control(outcome),
+        won=won,
+        control=control,
+        people=int(is_tried.sum()),
+        method=outcome.method,
+    )
+
+
+def most_exposed(outcomes: Mapping[str, Outcome]) -> Exposed:
+    """The largest of several shares is biased upwards, so the lower end takes Bonferroni's correction."""
+    results = {name: of_attacker(outcome) for name, outcome in outcomes.items()}
+    attacker = max(results, key=lambda name: results[name]["share"])
+    low = max(_beyond_control(outcome, rates.TAIL / len(outcomes))[0] for outcome in outcomes.values())
+    high = max(result["interval"][1] for result in results.values())
+    return Exposed(share=results[attacker]["share"], interval=[low, high], attacker=attacker)
 
 
 def exposed(hits: np.ndarray, tried: np.ndarray) -> Exposure:
@@ -89,35 +137,50 @@ def summary(linked: Hits, candidates: float) -> AttackResult:
     hits = hits[tried > 0]
     tried = tried[tried > 0]
     _, folds = np.unique(linked.person, return_counts=True)
-    pooled = share_of_people(linked.person, linked.person_hit)
+    pooled = of_people(linked)
     pooled["median_trips"] = float(np.median(tried / folds))
     return AttackResult(
         people=len(tried),
         chance=1 / candidates,
         pooled=pooled,
-        single=rate(linked.trip_user, linked.trip_hit),
+        single=of_trips(linked),
         exposed=exposed(hits, tried),
         hpl=metrics.hpl(hits / tried).tolist(),
         hpl_equal_risk=metrics.hpl_of_equal_risk(tried, float((hits / tried).mean())).tolist(),
     )
 
 
-def by_user(real: Trajectories, users: pa.Array, attacks: Mapping[str, Sequence[Hits]]) -> pa.Table:
-    """From each attacker's folds. The most exposed come first."""
-    nobody = Hits(np.zeros(0, int), np.zeros(0, bool), np.zeros(0, int), np.zeros(0, bool))
+def _of_release(outcomes: Mapping[str, Outcome]) -> dict[str, pa.Array]:
+    """An attacker has won a person if it succeeds in half of its attempts on them, beyond its control."""
+    gains = np.nan_to_num([outcome.won - outcome.control for outcome in outcomes.values()])
+    names = np.array(list(outcomes))
+    winners = [" ".join(names[gain >= WON_SHARE]) for gain in gains.T]
+    shares = {f"release_{name}": pa.array(outcome.won, from_pandas=True) for name, outcome in outcomes.items()}
+    return {"release_risk": pa.array(gains.max(0).clip(0)), "release_won_by": pa.array(winners)} | shares
+
+
+def by_user(
+    real: Trajectories, users: pa.Array, attacks: Mapping[str, Sequence[Hits]], outcomes: Mapping[str, Outcome]
+) -> pa.Table:
+    """From each linking attacker's folds on the raw data, and any attacks on a release. The most exposed come first."""
     is_assessed = np.zeros(len(users), bool)
     columns = {}
     for name, folds in attacks.items():
-        linked = Hits.join([nobody, *folds])
+        linked = Hits.join(folds)
         units = {"trips": (linked.trip_user, linked.trip_hit), "pooled": (linked.person, linked.person_hit)}
         for unit, (user, hit) in units.items():
             hits, tried = tally(user, hit, len(users))
             columns[f"{name}_{unit}_tested"] = tried
             columns[f"{name}_{unit}_linked_share"] = pa.array(hits / np.maximum(tried, 1), mask=tried == 0)
             is_assessed |= tried > 0
+    order = [("same_period_trips_linked_share", "descending")]
+    if outcomes and len(users):
+        columns |= _of_release(outcomes)
+        is_assessed[:] = True
+        order.insert(0, ("release_risk", "descending"))
     status = pa.array(np.where(is_assessed, "assessed", "not assessed"), pa.string())
     table = pa.table({"user": users, "status": status, "trips": np.bincount(real.user)[: len(users)]} | columns)
-    return table.sort_by([("same_period_trips_linked_share", "descending")])
+    return table.sort_by(order)
 
 
 def _is_singled_out(known: Sequence[np.ndarray], individuals_by_visit: sparse.csr_array) -> np.ndarray:

@@ -45,7 +45,9 @@ class ReleaseSettings(Settings):
 @dataclasses.dataclass(frozen=True)
 class AuditSettings(Settings):
     folds: int = setting(4, "Each trip is held out once, in one of this many folds.", least=2, most=20)
-    protections: bool = setting(True, "Also try the protections, which takes most of the time.")
+    protections: bool = setting(
+        True, "Also try the protections, which takes most of the time. Not so with --release, unless given."
+    )
     seed: int = setting(0, "Seed of the attack and of the trial protections.", least=0, most=2**31 - 1)
     attacker: str = setting(
         "evidence:candidates=32:training_points=120000",

@@ -1,19 +1,25 @@
-"""Each protection at several strengths, against attackers who know it and adapt."""
+"""Each protection at several strengths: what `protect` would write, judged as any release is."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
+import functools
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from tulse_jax.core import ragged
 from tulse_jax.core.errors import TooLittleData
-from tulse_jax.data.settings import DataSettings
+from tulse_jax.data import clock
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.settings import listed
+from tulse_jax.linking.evidence.gallery import stamp
 from tulse_jax.linking.linker import score_all
-from tulse_jax.privacy import dummy_sets, mechanisms, risk, unmasking, utility
-from tulse_jax.privacy.attack import Attacker, Hits, TrainedLinker, as_linker_input, averaged_by_minute
+from tulse_jax.privacy import dummy_sets, release, unmasking
+from tulse_jax.privacy.attack import Linkers, as_linker_input
 from tulse_jax.privacy.dummy_sets import DummyScorer
+from tulse_jax.privacy.judging.judge import judge
+from tulse_jax.privacy.judging.published import Published
 from tulse_jax.privacy.results import DummyResult, TrialResult
 from tulse_jax.privacy.settings import AuditSettings, Protection
 
@@ -41,146 +47,101 @@ FILTERED = "4 ADTGA-style dummies, filtered"
 DUMMIED_POINTS = 200_000
 
 
+class _Detectors(NamedTuple):
+    """The one that judges is trained on other people than the one that filters."""
+
+    judging: DummyScorer | None
+    filtering: DummyScorer | None
+
+
+def planned(settings: AuditSettings, is_gps: bool) -> dict[str, Protection]:
+    own = {f"4 dummies by {name}": Protection("dummies", k=4, generator=name) for name in listed(settings.generators)}
+    filtered = {FILTERED: Protection("dummies", k=4, generator="adtga")} if is_gps else {}
+    return PROTECTIONS | DUMMIES | own | filtered
+
+
+def _recut(linkers: Linkers, trips: Trajectories) -> Linkers:
+    """For other cuts of the same points. Each trip is known or tested with the one that had its first point."""
+    before, after = (stamp(each.user, each.start_us // clock.SECOND_US) for each in (linkers.trips, trips))
+    order = np.argsort(before, kind="stable")
+    first_of_user = np.searchsorted(linkers.trips.user, trips.user)
+    rows = order[np.maximum(np.searchsorted(before[order], after, "right") - 1, first_of_user)]
+    return dataclasses.replace(
+        linkers,
+        trips=as_linker_input(trips, linkers.preparing),
+        same_period=[each.for_trips(rows) for each in linkers.same_period],
+        past=linkers.past and linkers.past.for_trips(rows),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class Trials:
-    """On one fold of the cross-validation, and on the past-only split."""
+    real: Trajectories
+    read_for_noise: Callable[[], Trajectories]
+    """Noise must not depend on true positions, so `protect` reads and cuts its input in another way for it."""
+    linkers: Linkers
+    seed: int
 
-    def __init__(
-        self,
-        real: Trajectories,
-        preparing: DataSettings,
-        attacker: Attacker,
-        same_period: TrainedLinker,
-        past_only: TrainedLinker | None,
-        settings: AuditSettings,
-    ) -> None:
-        self._real = real
-        self._preparing = preparing
-        self._attacker = attacker
-        self._same_period = same_period
-        self._past_only = past_only
-        self._settings = settings
-        self._random = np.random.default_rng(settings.seed)
-        self._users = attacker.context.users
-        self._unprotected = as_linker_input(real, preparing)
-        self._has_top_place = np.bincount(real.user, real.lengths, self._users) >= utility.LEAST_POINTS
-        self._top_places = self._top_places_in(real)
+    @functools.cached_property
+    def _for_noise(self) -> tuple[Trajectories, Linkers]:
+        trips = self.read_for_noise()
+        return trips, _recut(self.linkers, trips)
 
-    def all(self) -> Iterator[TrialResult]:
-        for name, protection in PROTECTIONS.items():
-            yield self.of_mechanism(name, protection)
+    @functools.cached_property
+    def _detectors(self) -> _Detectors:
+        known = self.real.take(self.linkers.same_period[0].holdout.known)
+        halves = (known.take(known.user % 2 == half) for half in (0, 1))
+        return _Detectors(*(unmasking.train_detector(half, self.linkers.attacker.detector) for half in halves))
 
-        # The detector that judges is trained on other people than the one that filters.
-        known = self._real.take(self._same_period.holdout.known)
-        judge_detector = unmasking.train_detector(known.take(known.user % 2 == 0), self._attacker.detector)
-        filter_detector = unmasking.train_detector(known.take(known.user % 2 == 1), self._attacker.detector)
-        own = {
-            f"4 dummies by {name}": Protection("dummies", k=4, generator=name)
-            for name in listed(self._settings.generators)
-        }
-        for name, protection in (DUMMIES | own).items():
-            with contextlib.suppress(TooLittleData):  # There is nobody to replay, or there are too few places.
-                yield self.of_dummies(name, protection, judge_detector)
-        if judge_detector and filter_detector:
-            with contextlib.suppress(TooLittleData):
-                yield self.of_dummies(
-                    FILTERED, Protection("dummies", k=4, generator="adtga"), judge_detector, filter_detector
-                )
+    def of(self, name: str, protection: Protection) -> TrialResult | None:
+        """None where the data cannot take this protection, or it leaves nothing to publish."""
+        random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+        about = {"name": name, "settings": dataclasses.asdict(protection)}
+        try:
+            if protection.mechanism == "dummies":
+                return about | self._of_dummies(protection, random, is_filtered=name == FILTERED)  # type: ignore[return-value]
+            return about | self._of_mechanism(protection, random)  # type: ignore[return-value]
+        except TooLittleData:
+            return None
 
-    def _top_places_in(self, real: Trajectories) -> np.ndarray:
-        places = utility.top_places(real, self._users, utility.PLACE_METERS)
-        return np.where(self._has_top_place[:, None], places, np.nan)
-
-    def _link(self, trained: TrainedLinker, gallery: Trajectories, queries: Trajectories, adapts: bool) -> Hits:
-        """The better of the attacker as it was, and after practice on protected trips."""
-        known = gallery.take(trained.holdout.known)
-        models = [trained.fitted]
-        if adapts:
-            with contextlib.suppress(TooLittleData):  # The protection may leave nothing to practise on.
-                adapted = self._attacker.adapted(trained, known, queries.take(trained.holdout.known))
-                models += [adapted] if adapted else []
-        tested = queries.take(trained.holdout.tested)
-        tries = [self._attacker.link(model.with_gallery(known), tested) for model in models]
-        best_on_people = max(tries, key=lambda linked: linked.person_hit.sum())
-        best_on_trips = max(tries, key=lambda linked: linked.trip_hit.sum())
-        return dataclasses.replace(best_on_people, trip_hit=best_on_trips.trip_hit)
-
-    def of_mechanism(self, name: str, protection: Protection) -> TrialResult:
-        real = self._real
-        released = mechanisms.protect(real, protection, self._random, self._attacker.context.timezone)
+    def _of_mechanism(self, protection: Protection, random: np.random.Generator) -> dict:
         is_noise = protection.mechanism == "noise"
-        queries = as_linker_input(averaged_by_minute(released) if is_noise else released, self._preparing)
+        real, linkers = self._for_noise if is_noise else (self.real, self.linkers)
+        box_degrees = linkers.preparing.box_degrees() if is_noise else None
+        protected = release.applied(real, protection, random, linkers.attacker.context.timezone, box_degrees)
+        return dict(judge(real, Published.of_versions(protected, len(real)), linkers, self.seed).result)
 
-        # What the attacker knows is unprotected. It coarsens that too, where this makes the two match.
-        gallery = queries if protection.mechanism in ("cells", "times") else self._unprotected
-        published = real
-        if protection.mechanism == "rare_places":
-            gallery = as_linker_input(mechanisms.coarser_cells(real, protection.meters), self._preparing)
-            published = real.only_points(mechanisms.at_common_places(real, protection.meters, protection.min_users))
-
-        row = _row(
-            name,
-            protection,
-            self._link(self._same_period, gallery, queries, adapts=protection.mechanism != "none"),
-            real,
-            released,
+    def _of_dummies(self, protection: Protection, random: np.random.Generator, is_filtered: bool) -> dict:
+        """In large data only a sample of the trips gets dummies, the held-out ones first."""
+        real = self.real
+        detectors = self._detectors
+        if is_filtered and not all(detectors):
+            raise TooLittleData("There are too few tracks to train two detectors.")
+        is_tested = self.linkers.same_period[0].holdout.tested
+        order = np.lexsort((ragged.mix(self.seed, np.arange(len(real))), ~is_tested))
+        rows = np.sort(order[: max(1, np.searchsorted(np.cumsum(real.lengths[order]), DUMMIED_POINTS))])
+        sets = dummy_sets.with_dummies(
+            real.take(rows), protection, real, random, detectors.filtering if is_filtered else None
         )
-        if self._past_only:
-            past = self._link(self._past_only, gallery, queries, adapts=False)
-            row["past_only"] = {"pooled": float(past.person_hit.mean()), "single": float(past.trip_hit.mean())}
-        spread_meters = max(utility.PLACE_METERS, protection.meters) if is_noise else utility.PLACE_METERS
-        found = utility.top_places(released, self._users, spread_meters)
-        row["top_place_error_meters"] = utility.top_place_error_meters(self._top_places, found)
-        row["meters_moved"] = utility.mean_meters_moved(published, released)
-        return row
 
-    def of_dummies(
-        self,
-        name: str,
-        protection: Protection,
-        judge_detector: DummyScorer | None,
-        filter_detector: DummyScorer | None = None,
-    ) -> TrialResult:
-        """The attacker picks one member of each set as the real one, and links that."""
-        holdout = self._same_period.holdout
-        rows = np.random.default_rng(self._settings.seed).permutation(np.flatnonzero(holdout.tested))
-        affordable = np.searchsorted(np.cumsum(self._real.lengths[rows]), DUMMIED_POINTS)
-        rows = np.sort(rows[: max(1, affordable)])
-        real = self._real.take(rows)
         size = protection.k + 1
-        sets = dummy_sets.with_dummies(real, protection, self._real, self._random, filter_detector)
-        queries = as_linker_input(sets, self._preparing)
+        dummies = sets.take(np.arange(len(sets)) % size > 0)
+        source = np.concatenate([np.arange(len(real)), np.full(len(dummies), -1)])
+        published = Published.of(Trajectories.join([real, dummies]), source, source < 0, None)
+        unmasked = self._unmasked(sets.take(np.repeat(is_tested[rows], size)), size, random)
+        unmasked["sampled"] = len(rows) < len(real)
+        return {**judge(real, published, self.linkers, self.seed).result, "dummies": unmasked}
 
-        scorer = self._same_period.fitted.with_gallery(self._unprotected.take(holdout.known))
-        scores = score_all(scorer, queries, self._users)
+    def _unmasked(self, sets: Trajectories, size: int, random: np.random.Generator) -> DummyResult:
+        """How often the real one can be picked from each set."""
+        linkers = self.linkers
+        trained = linkers.same_period[0]
+        scorer = trained.fitted.with_gallery(linkers.trips.take(trained.holdout.known))
+        scores = score_all(scorer, as_linker_input(sets, linkers.preparing), linkers.attacker.context.users)
         confidence = np.exp(scores.log_probability).max(1)
         if scores.absent is not None:
             confidence = confidence * (1 - scores.absent)
-        dummy_scores = {"linker": -confidence} | ({"detector": judge_detector(sets)} if judge_detector else {})
-        picks = unmasking.picks(sets, size, dummy_scores, self._random)
-        best = max(picks.values(), key=lambda pick: pick.success)
-        chosen = np.arange(len(real)) * size + best.member
-
-        row = _row(name, protection, self._attacker.link(scorer, queries.take(chosen)), real, sets)
-        found = utility.top_places(sets.take(chosen), self._users, utility.PLACE_METERS)
-        row["top_place_error_meters"] = utility.top_place_error_meters(self._top_places_in(real), found)
-        row["dummies"] = DummyResult(
-            promised=size,
-            anonymity=1 / max(best.success, 1 / size),
-            real_found={way: pick.success for way, pick in picks.items()},
-            sampled=bool(len(rows) < holdout.tested.sum()),
-        )
-        return row
-
-
-def _row(name: str, protection: Protection, linked: Hits, real: Trajectories, released: Trajectories) -> TrialResult:
-    return TrialResult(
-        name=name,
-        settings=dataclasses.asdict(protection),
-        pooled=risk.share_of_people(linked.person, linked.person_hit),
-        single=risk.rate(linked.trip_user, linked.trip_hit),
-        past_only=None,
-        top_place_error_meters=None,
-        meters_moved=0.0,
-        map_change=utility.visit_map_change(real, released),
-        points_removed=max(0.0, 1 - len(released.cell) / len(real.cell)),
-    )
+        detector = self._detectors.judging
+        dummy_scores = {"linker": -confidence} | ({"detector": detector(sets)} if detector else {})
+        found = unmasking.real_found(sets, size, dummy_scores, random)
+        return DummyResult(promised=size, anonymity=1 / max(*found.values(), 1 / size), real_found=found, sampled=False)

@@ -1,9 +1,6 @@
 """Finding the real track in a set of dummies. Sharing timestamps is what gives a set away."""
 
-from typing import NamedTuple
-
 import numpy as np
-from jaxtyping import Integer
 
 from tulse_jax.core import ragged
 from tulse_jax.core.console import silenced
@@ -18,12 +15,6 @@ from tulse_jax.training.method import Context
 LEAST_TRACKS = 200
 TRAINING_POINTS = 4_000_000
 SAME_METERS = 10.0
-
-
-class Pick(NamedTuple):
-    member: Integer[np.ndarray, " sets"]
-    """The one that is taken for real."""
-    success: float
 
 
 def train_detector(known: Trajectories, detector: Detector) -> DummyScorer | None:
@@ -46,10 +37,10 @@ def _gaps_meters(sets: Trajectories, size: int) -> tuple[np.ndarray, np.ndarray]
     return np.minimum.reduceat(gaps, firsts, -1).T, np.maximum.reduceat(gaps, firsts, -1).T
 
 
-def picks(
+def real_found(
     sets: Trajectories, size: int, dummy_scores: dict[str, np.ndarray], random: np.random.Generator
-) -> dict[str, Pick]:
-    """By geometry and by each way of scoring: the member with the lowest score.
+) -> dict[str, float]:
+    """By geometry and by each way of scoring: how often the member with the lowest score is the real one.
 
     A dummy that never leaves the real track hides nothing, so picking it counts as right.
     """
@@ -60,5 +51,5 @@ def picks(
         ranked = np.nan_to_num(scores.reshape(-1, size), nan=np.inf)
         pick = np.lexsort((random.random(ranked.shape), ranked))[:, 0]
         furthest_from_real = furthest[np.arange(len(pick)), 0, pick]
-        results[name] = Pick(pick, float((furthest_from_real < SAME_METERS).mean()))
+        results[name] = float((furthest_from_real < SAME_METERS).mean())
     return results

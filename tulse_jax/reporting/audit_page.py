@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from tulse_jax.reporting import audit_words
 from tulse_jax.reporting.figures import new_figure
 from tulse_jax.reporting.linker_pictures import hpl_figure
 
@@ -17,15 +18,6 @@ FAMILIES = {
     "rare_places": "Rare places dropped",
     "dummies": "Dummies",
 }
-
-
-def percent(share: float) -> str:
-    """Never rounds to all or to none unless that is so."""
-    if 0 < share < 0.001:
-        return "under 0.1%"
-    if 0.99 < share < 1:
-        return "over 99%"
-    return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
 
 
 def _embedded(figure: Figure) -> str:
@@ -57,7 +49,7 @@ def render(results: dict[str, Any]) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters |= {"percent": percent, "number": "{:,.0f}".format}
+    pages.filters |= {"percent": audit_words.percent, "number": "{:,.0f}".format}
     return pages.get_template("audit_page.html").render(
-        **results, figures={name: _embedded(f) for name, f in figures.items()}
+        **results, words=audit_words, figures={name: _embedded(f) for name, f in figures.items()}
     )

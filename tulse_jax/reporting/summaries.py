@@ -1,4 +1,4 @@
-"""What training prints when it ends."""
+"""What a job prints when it ends."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from tulse_jax.core.console import say
 from tulse_jax.linking import metrics
+from tulse_jax.reporting import audit_words
 
 
 def of_linker(results: dict[str, Any]) -> None:
@@ -56,3 +57,14 @@ def of_detector(results: dict[str, Any]) -> None:
             *paper,
         )
     say('  Columns are for single sections; "of 5" is for five together.')
+
+
+def of_audit(results: dict[str, Any]) -> None:
+    if found := results["same_period"]:
+        say(
+            f"In the raw data, identified {found['pooled']['share']:.0%} of people from a pseudonym's trips, "
+            f"and linked {found['single']['share']:.0%} of single trips."
+        )
+    if release := results.get("release"):
+        for line in audit_words.of_release(release):
+            say(line)

@@ -19,13 +19,6 @@ PACKS_AT_ONCE = 32
 THREADS = min(8, os.cpu_count() or 1)
 
 
-def spread_points(firsts: np.ndarray, lengths: np.ndarray, most: int = PACK_POINTS) -> tuple[np.ndarray, np.ndarray]:
-    """Of a trajectory that is too long, points evenly spread from end to end. Also the new lengths."""
-    taken = np.minimum(lengths, most)
-    stride = np.repeat((lengths - 1) / np.maximum(taken - 1, 1), taken)
-    return np.repeat(firsts, taken) + np.rint(ragged.positions(taken) * stride).astype(np.int64), taken
-
-
 def layout(lengths: np.ndarray) -> list[np.ndarray]:
     """Groups of up to PACKS_AT_ONCE packs, each as [packs, slots] of trajectories, with -1 for an empty slot.
 
@@ -77,7 +70,8 @@ def fill(
     """The network's inputs for some packs."""
     pack, slot = np.nonzero(slots >= 0)
     rows = slots[pack, slot]
-    points, lengths = spread_points(queries.offsets[rows], queries.offsets[rows + 1] - queries.offsets[rows])
+    firsts = queries.offsets[rows]
+    points, lengths = ragged.spread(firsts, queries.offsets[rows + 1] - firsts, PACK_POINTS)
     trajectory_index = np.repeat(np.arange(len(rows)), lengths)
     marks = queries.marks.take(points)
     view = queries.views[rows][trajectory_index]

@@ -22,15 +22,16 @@ def _fortnight_key(marks: Marks, shift_days: int = 0) -> np.ndarray:
     return ragged.mix(marks.keys["district"], (marks.seconds // DAY_SECONDS + shift_days) // FORTNIGHT_DAYS)
 
 
-def _best_columns(scores: sparse.csr_array, most: int) -> np.ndarray:
-    """Row, falling score and column go into one integer, as a plain sort is far quicker than an indirect one."""
+def best_columns(scores: sparse.csr_array, most: int) -> np.ndarray:
+    """[rows, most], best first, and -1 where a row has too few. The scores are positive float32."""
+    # Row, falling score and column go into one integer, as a plain sort is far quicker than an indirect one.
     counts = np.diff(scores.indptr)
     row = np.repeat(np.arange(len(counts)), counts)
     # The bits of positive floats sort as the floats do.
     falling = (np.iinfo(np.int32).max - scores.data.view(np.int32)).astype(np.int64) >> (31 - SCORE_BITS)
     ordered = np.sort((row << SCORE_BITS | falling) << USER_BITS | scores.indices)
     rank = np.arange(most)
-    best = ordered.take(scores.indptr[:-1, None] + rank, mode="clip") & (2**USER_BITS - 1)
+    best = np.append(ordered, 0).take(scores.indptr[:-1, None] + rank, mode="clip") & (2**USER_BITS - 1)
     return np.where(rank < counts[:, None], best, -1)
 
 
@@ -80,4 +81,4 @@ class Retriever:
         most: int,
     ) -> Integer[np.ndarray, "trajectories {most}"]:
         """The likeliest first, and -1 where the gallery has too few users."""
-        return _best_columns(self._scores(marks, trajectory_index, is_dated), most)
+        return best_columns(self._scores(marks, trajectory_index, is_dated), most)

@@ -1,0 +1,164 @@
+"""What a protection does to places and times, as learned from trips in both forms.
+
+It has a handful of parameters and remembers no trip, so learning it is the same as being told the protection.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Integer
+from scipy import spatial
+
+from tulse_jax.core import ragged
+from tulse_jax.data import clock, grid
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.linking.evidence.gallery import stamp
+from tulse_jax.privacy.mechanisms import DECIMALS
+
+SAMPLED_POINTS = 20_000
+SAME_METERS = 1.0
+MEAN_OVER_MEDIAN = 1.19
+"""Of the distance that planar Laplace noise moves a point."""
+MOST_ZONES = 200_000
+POINTS_PER_ZONE = 1.2
+"""With fewer on average, the published positions are no zones."""
+CLEAR_GAIN = 0.5
+"""A rule of rounding must leave at most this share of the error that a plain shift leaves."""
+LEAST_PERIOD_SECONDS = 5
+GRID_DIGITS = (2, 3)
+
+Rule = Callable[[np.ndarray], np.ndarray]
+
+
+class Pairs(NamedTuple):
+    """The same points before and after."""
+
+    raw: Integer[np.ndarray, " pairs"]
+    published: Integer[np.ndarray, " pairs"]
+
+
+def _by_order(raw: Trajectories, trip: np.ndarray, progress: np.ndarray) -> np.ndarray:
+    return raw.offsets[trip] + np.rint(progress * (raw.lengths[trip] - 1)).astype(np.int64)
+
+
+def _by_time(raw: Trajectories, trip: np.ndarray, time_us: np.ndarray) -> np.ndarray:
+    stamps = stamp(raw.trajectory_index, raw.time_us // clock.SECOND_US)
+    after = np.searchsorted(stamps, stamp(trip, time_us // clock.SECOND_US))
+    return np.clip(after, raw.offsets[trip], raw.offsets[trip + 1] - 1)
+
+
+def paired_points(raw: Trajectories, records: Trajectories, source: Integer[np.ndarray, " records"]) -> Pairs:
+    """A sample. Where a record has lost points, they are paired by order or by time, whichever fits better."""
+    real = np.flatnonzero(source >= 0)
+    sample = ragged.evenly(records.lengths[real].sum(), SAMPLED_POINTS)
+    row, points = ragged.ranges_at(records.offsets[real], records.lengths[real], sample)
+    record = real[row]
+    trip = source[record]
+    lengths = records.lengths[record]
+    by_order = _by_order(raw, trip, (points - records.offsets[record]) / np.maximum(lengths - 1, 1))
+    is_whole = lengths == raw.lengths[trip]
+    if is_whole.all():
+        return Pairs(by_order, points)
+    by_time = np.where(is_whole, by_order, _by_time(raw, trip, records.time_us[points]))
+    after = records.degrees_at(points)
+    best = min(by_time, by_order, key=lambda each: np.log1p(grid.distance_meters(raw.degrees_at(each), after)).sum())
+    return Pairs(best, points)
+
+
+def _unchanged(values: np.ndarray) -> np.ndarray:
+    return values
+
+
+def _moved_by(offset_meters: np.ndarray) -> Rule:
+    if np.linalg.norm(offset_meters) < SAME_METERS:
+        return _unchanged
+    return lambda degrees: grid.at_meters(offset_meters, degrees)
+
+
+def _to_cell_center(meters: float) -> Rule:
+    def rule(degrees: np.ndarray) -> np.ndarray:
+        latitude, longitude = degrees.T
+        return np.stack(grid.cell_center(grid.cell_index(latitude, longitude, meters), meters), -1).round(DECIMALS)
+
+    return rule
+
+
+def _zone_rules(records: Trajectories, moved: Rule) -> Iterator[Rule]:
+    """The nearest published position, which is exact for rounded decimals, and the centre of a cell of our grid."""
+    some = slice(None, None, ragged.stride_for(len(records.cell), MOST_ZONES * 10))
+    distinct = np.unique(records.latitude[some] + 1j * records.longitude[some])
+    if len(distinct) > min(MOST_ZONES, len(records.cell[some]) / POINTS_PER_ZONE):
+        return
+    rows_apart_meters = np.diff(np.unique(distinct.real)) * grid.METERS_PER_DEGREE
+    if len(rows_apart_meters) and (height := rows_apart_meters.min()) >= SAME_METERS:
+        yield from (_to_cell_center(float(f"{height:.{digits}g}")) for digits in GRID_DIGITS)
+    zones = np.stack([distinct.real, distinct.imag], -1)
+    tree = spatial.KDTree(grid.earth_centered_meters(*zones.T).T)
+    yield lambda degrees: zones[tree.query(grid.earth_centered_meters(*moved(degrees).T).T)[1]]
+
+
+def _period_rules(records: Trajectories) -> Iterator[Rule]:
+    """The published time just before, just after, or nearest."""
+    times_us = np.unique(records.time_us)
+    if np.gcd.reduce(np.diff(times_us)) in range(1, LEAST_PERIOD_SECONDS * clock.SECOND_US):
+        return
+    midpoints_us = times_us[:-1] + np.diff(times_us) // 2
+    yield lambda time_us: times_us.take(np.searchsorted(times_us, time_us, "right") - 1, mode="clip")
+    yield lambda time_us: times_us.take(np.searchsorted(times_us, time_us), mode="clip")
+    yield lambda time_us: times_us[np.searchsorted(midpoints_us, time_us, "right")]
+
+
+def _best_rule(shift: Rule, roundings: Iterator[Rule], errors: Callable[[Rule], np.ndarray], exact: float) -> Rule:
+    error_of_shift = errors(shift).mean()
+    if error_of_shift < exact:
+        return shift
+    best = min(roundings, key=lambda rule: errors(rule).mean(), default=shift)
+    return best if errors(best).mean() < CLEAR_GAIN * error_of_shift else shift
+
+
+@dataclasses.dataclass(frozen=True)
+class Distortion:
+    place_rule: Rule = _unchanged
+    time_rule: Rule = _unchanged
+    is_zoned: bool = False
+    noise_meters: float = 0.0
+    """The mean distance that the rule for places leaves unexplained, judged by the median."""
+    jitter_seconds: float = 0.0
+    """The median that the rule for times leaves."""
+    moved_meters: float = 0.0
+    shifted_seconds: float = 0.0
+    """This and the last are means, before any rule."""
+
+    @classmethod
+    def learned(cls, raw: Trajectories, records: Trajectories, pairs: Pairs) -> "Distortion":
+        before = raw.degrees_at(pairs.raw)
+        after = records.degrees_at(pairs.published)
+        before_us = raw.time_us[pairs.raw]
+        after_us = records.time_us[pairs.published]
+
+        def error_meters(rule: Rule) -> Float[np.ndarray, " pairs"]:
+            return grid.distance_meters(rule(before), after)
+
+        def error_seconds(rule: Rule) -> Float[np.ndarray, " pairs"]:
+            return np.abs(rule(before_us) - after_us) / clock.SECOND_US
+
+        moved = _moved_by(np.median(grid.local_meters(after, before), 0))
+        shift_us = int(np.median(after_us - before_us))
+        place_rule = _best_rule(moved, _zone_rules(records, moved), error_meters, SAME_METERS)
+        time_rule = _best_rule(lambda time_us: time_us + shift_us, _period_rules(records), error_seconds, exact=1)
+        return cls(
+            place_rule,
+            time_rule,
+            is_zoned=place_rule is not moved,
+            noise_meters=MEAN_OVER_MEDIAN * float(np.median(error_meters(place_rule))),
+            jitter_seconds=float(np.median(error_seconds(time_rule))),
+            moved_meters=float(error_meters(_unchanged).mean()),
+            shifted_seconds=float(error_seconds(_unchanged).mean()),
+        )
+
+    def expected(self, trips: Trajectories) -> Trajectories:
+        """As they would be published, less any noise."""
+        timed = dataclasses.replace(trips, time_us=self.time_rule(trips.time_us))
+        return timed if self.place_rule is _unchanged else timed.at(self.place_rule(trips.degrees))

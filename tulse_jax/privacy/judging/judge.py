@@ -1,0 +1,84 @@
+"""From raw data, a release and its key to the risk."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.privacy import risk, utility
+from tulse_jax.privacy.attack import Hits, Linkers
+from tulse_jax.privacy.judging import acquaintance, chains, linkage, membership, receipt, stranger
+from tulse_jax.privacy.judging.case import Case
+from tulse_jax.privacy.judging.outcome import Outcome
+from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.results import ATTACKERS, Learned, ReleaseResult
+
+
+@dataclasses.dataclass(frozen=True)
+class Judgement:
+    result: ReleaseResult
+    outcomes: dict[str, Outcome]
+    """By attacker."""
+
+
+def _singling_out(case: Case) -> dict[str, Outcome]:
+    found = receipt.search(case)
+    return {
+        "receipt": receipt.attack(found, case.people),
+        "acquaintance": acquaintance.attack(case),
+        "membership": membership.attack(found, case.people),
+    }
+
+
+def _homes(real: Case, chain: np.ndarray | None) -> tuple[Outcome, float | None]:
+    """Also the typical error under pseudonyms: the release's own, or else one for each person."""
+    true_home = stranger.true_homes(real.raw)
+    by_pseudonym = stranger.guess(real, real.published.pseudonym_or_owner, true_home)
+    as_published = by_pseudonym if chain is None else stranger.guess(real, chain, true_home)
+    return stranger.outcome(real, as_published, true_home), stranger.median_error_meters(real, by_pseudonym, true_home)
+
+
+def _learned(case: Case) -> Learned:
+    as_published = case.as_published
+    return Learned(
+        zones=as_published.is_zoned,
+        noise_meters=as_published.noise_meters,
+        seconds_moved=as_published.shifted_seconds,
+        jitter_seconds=as_published.jitter_seconds,
+    )
+
+
+def judge(raw: Trajectories, published: Published, linkers: Linkers, seed: int) -> Judgement:
+    """`raw` is in order of user, and `linkers` were trained on it. At least one record has a known source."""
+    case = Case.of(raw, published, linkers.attacker.context.timezone, seed)
+    real = case.without_dummies()
+    chain = chains.chained(real.published.records, case.distortion) if published.pseudonym is None else None
+    with ThreadPoolExecutor(1) as beside:
+        singling_out = beside.submit(_singling_out, case)
+        homes = beside.submit(_homes, real, chain)
+        same_period, past = linkage.attack_all(real, linkers, chain)
+    found_homes, home_error_meters = homes.result()
+
+    outcomes = singling_out.result() | {"stranger": found_homes}
+    if same_period:
+        outcomes["other_trips"] = Outcome.over_folds([fold.outcome for fold in same_period])
+    if past:
+        outcomes["past"] = past.outcome
+    outcomes = {name: outcomes[name] for name in ATTACKERS if name in outcomes}
+    linked = Hits.join([fold.hits for fold in same_period]) if same_period else None
+    result = ReleaseResult(
+        exposed=risk.most_exposed(outcomes),
+        attackers={name: risk.of_attacker(outcome) for name, outcome in outcomes.items()},
+        pooled=risk.of_people(linked) if linked else None,
+        single=risk.of_trips(linked) if linked else None,
+        past_only=risk.of_past(past.hits) if past else None,
+        top_place_error_meters=home_error_meters,
+        track_error_meters=case.distortion.moved_meters,
+        meters_moved=case.as_published.moved_meters,
+        map_change=utility.visit_map_change(raw, published.records),
+        points_removed=max(0.0, 1 - len(published.records.cell) / len(raw.cell)),
+        trips_removed=max(0.0, 1 - np.count_nonzero(~published.is_dummy) / len(raw)),
+        learned=_learned(case),
+    )
+    return Judgement(result, outcomes)

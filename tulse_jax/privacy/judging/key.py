@@ -1,0 +1,116 @@
+"""Whose each record of somebody's file is, by its key or by matching."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool, Integer
+
+from tulse_jax.core.errors import InputError
+from tulse_jax.core.tables import as_text
+from tulse_jax.data.load import Whole
+from tulse_jax.privacy.judging import recovery
+from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.results import KeyResult
+
+NEEDED = {"trajectory": pa.string(), "original_user": pa.string(), "original_trajectory": pa.string()}
+OPTIONAL = {"user": pa.string(), "is_dummy": pa.bool_()}
+
+
+class Origins(NamedTuple):
+    """-1 where one is unknown."""
+
+    owner: Integer[np.ndarray, " records"]
+    source: Integer[np.ndarray, " records"]
+    is_dummy: Bool[np.ndarray, " records"]
+
+
+def _joined(columns: list) -> pa.ChunkedArray:
+    """As a CSV file of ours would hold them."""
+    return pc.binary_join_element_wise(
+        *(as_text(pc.utf8_trim_whitespace(each.fill_null(""))) for each in columns), "\0"
+    )
+
+
+def _rows_of(wanted: list, among: list) -> np.ndarray:
+    return np.array(pc.index_in(_joined(wanted), _joined(among)).fill_null(-1), np.int64)
+
+
+def _users_of_trips(data: Whole) -> pa.Array:
+    return data.users.take(data.trajectories.user)
+
+
+def by_key(data: Whole, release: Whole, key: pa.Table) -> Origins:
+    names = [release.names]
+    key_names = [key["trajectory"]]
+    if release.has_users and "user" in key.column_names:
+        names.append(_users_of_trips(release))
+        key_names.append(key["user"])
+    row = _rows_of(names, key_names)
+    if (row < 0).all():
+        raise InputError("--key names none of the release's trajectories. Give this release's own key, or none.")
+    first_row = _rows_of(key_names, key_names)
+    if not key["original_user"].take(first_row).equals(key["original_user"]):
+        raise InputError(
+            "--key gives one trajectory to two people. If its numbers restart, it needs a user column too."
+        )
+
+    if data.has_users:
+        owner = _rows_of([key["original_user"]], [data.users])
+        source = _rows_of([key["original_user"], key["original_trajectory"]], [_users_of_trips(data), data.names])
+    else:
+        owner = source = _rows_of([key["original_trajectory"]], [data.names])
+    if (owner[row[row >= 0]] < 0).all():
+        raise InputError("--key names nobody who is in --input. Give the data that this release was made from.")
+    is_dummy = (
+        np.array(key["is_dummy"].fill_null(False)) if "is_dummy" in key.column_names else np.zeros(len(key), bool)
+    )
+    return Origins(np.append(owner, -1)[row], np.append(source, -1)[row], np.append(is_dummy, False)[row])
+
+
+def whole_share(data: Whole, release: Whole, origins: Origins) -> float:
+    """Of the records, those that are as long as their sources. It falls if the two were cut differently."""
+    lengths = np.append(data.trajectories.lengths, 0)[origins.source]
+    return float((lengths == release.trajectories.lengths).mean())
+
+
+def _by_majority(owner: np.ndarray, pseudonym: np.ndarray) -> np.ndarray:
+    """A record that matches nothing goes with most others of its pseudonym."""
+    is_known = owner >= 0
+    pairs, votes = np.unique(np.stack([pseudonym, owner])[:, is_known], axis=1, return_counts=True)
+    has_majority = 2 * votes > np.bincount(pseudonym[is_known])[pairs[0]]
+    main_owner = np.full(pseudonym.max() + 1, -1)
+    main_owner[pairs[0, has_majority]] = pairs[1, has_majority]
+    return np.where(is_known, owner, main_owner[pseudonym])
+
+
+def published_of(data: Whole, release: Whole, given: Origins | None, timezone: str) -> tuple[Published, KeyResult]:
+    """A given key decides whose each record is. Matching checks it, and stands in for trips that it has wrong."""
+    raw = data.individuals()
+    records = release.trajectories
+    pseudonym = records.user if release.has_users else None
+    matches = recovery.recovered(raw, records, timezone)
+    matched_owner = np.append(raw.user, -1)[matches.source]
+    agreement = None
+    if given is None:
+        owner = matched_owner if pseudonym is None else _by_majority(matched_owner, pseudonym)
+        origins = Origins(owner, matches.source, np.zeros(len(records), bool))
+    else:
+        origins = given
+        is_checked = (matched_owner >= 0) & (given.owner >= 0) & ~given.is_dummy
+        is_confirmed = is_checked & (matched_owner == given.owner)
+        agreement = float(is_confirmed.sum() / is_checked.sum()) if is_checked.any() else None
+        has_wrong_trips = np.count_nonzero(is_confirmed & (matches.source == given.source)) < is_confirmed.sum() / 2
+        is_replaced = is_confirmed & ((given.source < 0) | has_wrong_trips)
+        kept = np.where(has_wrong_trips and is_confirmed.sum() > is_checked.sum() / 2, -1, given.source)
+        origins = given._replace(source=np.where(is_replaced, matches.source, kept))
+    result = KeyResult(
+        given=given is not None,
+        known_share=float((origins.owner >= 0).mean()),
+        wrong_share=matches.wrong_share if given is None else None,
+        agreement=agreement,
+    )
+    owned = dataclasses.replace(records, user=origins.owner)
+    return Published.of(owned, origins.source, origins.is_dummy, pseudonym), result

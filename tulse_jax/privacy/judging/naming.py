@@ -1,0 +1,122 @@
+"""Putting names to groups of records: the plain methods, the trained one, and the choice among them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Integer
+from scipy import sparse, special
+from scipy.sparse import csgraph
+
+from tulse_jax.linking.evidence.retrieval import best_columns
+from tulse_jax.privacy.judging import ranker, suspects
+from tulse_jax.privacy.judging.clues import KERNEL, LINKER, Clue
+from tulse_jax.privacy.judging.ranker import TRAINED, Lineup
+
+CANDIDATES_OF_TRIP = 10
+CANDIDATES_OF_PSEUDONYM = 24
+ONE_NAME_EACH = "trained, one name each"
+UNASSIGNED_COST = 9.0
+"""A group rather goes without a name than take one whose log-probability is below one less this."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Round:
+    """One holdout: the records to be named, and the clues from the trips that are known."""
+
+    rows: Integer[np.ndarray, " records"]
+    """In the release."""
+    owner: Integer[np.ndarray, " records"]
+    known_trips: Integer[np.ndarray, " people"]
+    clues: Mapping[str, Clue]
+
+
+class Grouping(NamedTuple):
+    unit: Integer[np.ndarray, " published"]
+    """Of each record of the release."""
+    is_pseudonym: bool = False
+    is_one_for_each_person: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Naming:
+    """Of the records of a round."""
+
+    round: Round
+    group: Integer[np.ndarray, " records"]
+    named: Integer[np.ndarray, " groups"]
+    """-1 where the best score is tied."""
+    confidence: Float[np.ndarray, " groups"]
+
+    @property
+    def main_owner(self) -> Integer[np.ndarray, " groups"]:
+        return _main_owner(self.group, self.round.owner)
+
+
+def _main_owner(group: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    counts = sparse.csr_array((np.ones(len(group), np.float32), (group, owner)))
+    return best_columns(counts, 1)[:, 0]
+
+
+def _one_name_each(candidates: np.ndarray, log_probability: np.ndarray) -> np.ndarray:
+    """The likeliest names such that no two groups have the same. Each may also go without."""
+    group, place = np.nonzero(candidates >= 0)
+    own = np.arange(len(candidates))
+    people = candidates.max() + 1
+    costs = np.concatenate([1 - log_probability[group, place], np.full(len(own), UNASSIGNED_COST)])
+    entries = np.concatenate([group, own]), np.concatenate([candidates[group, place], people + own])
+    name = csgraph.min_weight_full_bipartite_matching(sparse.csr_array((costs, entries)))[1]
+    return np.where(name < people, name, -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Questions:
+    round: Round
+    group: Integer[np.ndarray, " records"]
+    lineup: Lineup
+    grouping: Grouping
+
+    @classmethod
+    def of(cls, round: Round, grouping: Grouping) -> Self:
+        group = np.unique(grouping.unit[round.rows], return_inverse=True)[1]
+        size = CANDIDATES_OF_PSEUDONYM if grouping.is_pseudonym else CANDIDATES_OF_TRIP
+        lineup = suspects.lineup(round.clues, group, round.known_trips, size, damps=grouping.is_pseudonym)
+        return cls(round, group, lineup, grouping)
+
+    def namings(self, weights: np.ndarray | None) -> dict[str, Naming]:
+        """By method."""
+        candidates = self.lineup.candidates
+        namings = {}
+        for method, scores in self.lineup.scores(weights).items():
+            second, best = np.sort(scores)[:, -2:].T
+            named = np.where(best > second, np.take_along_axis(candidates, scores.argmax(1)[:, None], 1)[:, 0], -1)
+            margin = np.subtract(best, second, np.full_like(best, np.inf), where=np.isfinite(second))
+            if method == TRAINED and self.grouping.is_one_for_each_person:
+                assigned = _one_name_each(candidates, special.log_softmax(scores.astype(np.float64), 1))
+                namings[ONE_NAME_EACH] = Naming(self.round, self.group, assigned, margin)
+            namings[method] = Naming(self.round, self.group, named, margin)
+        return namings
+
+
+class Named(NamedTuple):
+    method: str
+    test: Naming
+    practice: list[Naming]
+
+
+def named(test: Round, practice: Sequence[Round], grouping: Grouping, is_noisy: bool) -> Named:
+    """By the method that did best in practice. With no practice, by the one that suits the protection."""
+    method = KERNEL if is_noisy else LINKER
+    weights = None
+    tried = []
+    if practice:
+        rehearsals = [_Questions.of(each, grouping) for each in practice]
+        lineup = Lineup.join([each.lineup for each in rehearsals])
+        owner = np.concatenate([_main_owner(each.group, each.round.owner) for each in rehearsals])
+        weights = ranker.fit(lineup, lineup.candidates == owner[:, None])
+        tried = [each.namings(weights) for each in rehearsals]
+        method = ranker.best_method(
+            {way: np.concatenate([each[way].named for each in tried]) == owner for way in tried[0]}
+        )
+    return Named(method, _Questions.of(test, grouping).namings(weights)[method], [each[method] for each in tried])
