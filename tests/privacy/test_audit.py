@@ -18,6 +18,7 @@ from tulse_jax.data.load import loaded
 from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
 from tulse_jax.data.simulate import simulated_table
 from tulse_jax.privacy import mechanisms, risk, trials
+from tulse_jax.privacy.attack import Hits
 from tulse_jax.privacy.settings import Protection
 
 pytestmark = pytest.mark.xdist_group("audit")
@@ -144,7 +145,7 @@ def test_nine_in_ten_allows_for_luck():
 
 
 def test_a_person_counts_once_however_many_turns_test_them():
-    found = risk.share_of_people(np.array([0, 0, 0, 0, 5, 5]), np.array([1, 1, 1, 1, 0, 0], bool))
+    found = risk.of_people(Hits(*np.zeros((3, 0), int), np.array([0, 0, 0, 0, 5, 5]), np.array([0, 0, 0, 0, 1, -1])))
     assert (found["share"], found["attempts"]) == (0.5, 2)
 
 

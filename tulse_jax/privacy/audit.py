@@ -90,7 +90,7 @@ class Auditor:
         rehearsals = holdout.rehearsals(self._data, split.known, self._settings.seed)
         return self._attacker.train(self._trips, split, rehearsals, SAME_PERIOD)
 
-    def _linkers(self, folds: Iterable[str]) -> Linkers:
+    def linkers(self, folds: Iterable[str]) -> Linkers:
         same_period = [trained for trained in map(self._trained, folds) if trained]
         return Linkers(self._attacker, self._preparing, self._trips, same_period, self._trained(PAST_STEP))
 
@@ -112,7 +112,7 @@ class Auditor:
 
     def _judged(self, published: Published, steps: Steps) -> tuple[ReleaseResult, dict[str, Outcome]]:
         def judgement() -> dict:
-            return dataclasses.asdict(judge(self._real, published, self._linkers(self._folds), self._settings.seed))
+            return dataclasses.asdict(judge(self._real, published, self.linkers(self._folds), self._settings.seed))
 
         stored = steps.result(RELEASE_STEP, judgement)
         outcomes = {
@@ -126,7 +126,7 @@ class Auditor:
     ) -> Iterator[TrialResult]:
         @functools.cache
         def on_one_fold() -> Trials:
-            return Trials(self._real, read_for_noise, self._linkers([fold]), self._settings.seed)
+            return Trials(self._real, read_for_noise, self.linkers([fold]), self._settings.seed)
 
         def trial(name: str) -> TrialResult | None:
             return on_one_fold().of(name, planned[name])

@@ -45,6 +45,7 @@ DUMMIES = {
 }
 FILTERED = "4 ADTGA-style dummies, filtered"
 DUMMIED_POINTS = 200_000
+UNMASKED_SETS = 2000
 
 
 class _Detectors(NamedTuple):
@@ -128,7 +129,8 @@ class Trials:
         dummies = sets.take(np.arange(len(sets)) % size > 0)
         source = np.concatenate([np.arange(len(real)), np.full(len(dummies), -1)])
         published = Published.of(Trajectories.join([real, dummies]), source, source < 0, None)
-        unmasked = self._unmasked(sets.take(np.repeat(is_tested[rows], size)), size, random)
+        is_unmasked = is_tested[rows] & np.isin(rows, order[:UNMASKED_SETS])
+        unmasked = self._unmasked(sets.take(np.repeat(is_unmasked, size)), size, random)
         unmasked["sampled"] = len(rows) < len(real)
         return {**judge(real, published, self.linkers, self.seed).result, "dummies": unmasked}
 

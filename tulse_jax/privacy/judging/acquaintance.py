@@ -166,5 +166,5 @@ def attack(case: Case) -> Outcome:
         scores = lineup.scores(ranker.fit(lineup.take(practice), is_right[practice]))
         return singled_out(lineup.candidates, scores, owners, person, case.people)
 
-    won, control, method = ranker.in_turns(person, attempts)
+    won, control, method = ranker.in_turns(person, map(attempts, ranker.halves(person)))
     return Outcome.of_attempts(person, won, control, case.people, method)

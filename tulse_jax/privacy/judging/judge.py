@@ -4,6 +4,7 @@ import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy import risk, utility
@@ -54,7 +55,8 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, seed: int) 
     case = Case.of(raw, published, linkers.attacker.context.timezone, seed)
     real = case.without_dummies()
     chain = chains.chained(real.published.records, case.distortion) if published.pseudonym is None else None
-    with ThreadPoolExecutor(1) as beside:
+    # The products are small, and between them BLAS's idle threads would spin on the cores that the linker needs.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
         singling_out = beside.submit(_singling_out, case)
         homes = beside.submit(_homes, real, chain)
         same_period, past = linkage.attack_all(real, linkers, chain)

@@ -87,7 +87,9 @@ def _won(naming: Naming, is_in_crowd: np.ndarray, people: int) -> tuple[np.ndarr
     named = np.where(np.bincount(group, ~is_in_crowd[naming.round.rows]) > 0, naming.named, -1)
     is_surest = (named >= 0) & (ragged.rank_within(named, -naming.confidence) == 0)
     purity = np.bincount(group, named[group] == naming.round.owner) / np.bincount(group)
-    return np.bincount(named[is_surest], purity[is_surest], people), np.bincount(named[is_surest], minlength=people)
+    won = np.zeros(people)
+    won[named[is_surest]] = purity[is_surest]
+    return won, np.bincount(named[is_surest], minlength=people)
 
 
 def _exposure(case: Case, ways: dict[str, tuple[Grouping, Named]]) -> Outcome:

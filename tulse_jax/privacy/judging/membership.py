@@ -1,6 +1,7 @@
 """The attacker who knows a person's trips and a sample of other people, and asks whether the person is in the release.
 
-Each person is their own control: the same question is put to the release without their records.
+Each person is their own control: the same question is put to the release without their records. A larger release fits
+anybody better, so as a member they face it without the records of one other person, who has about as many.
 """
 
 import numpy as np
@@ -32,7 +33,7 @@ def _in_sample(found: Search) -> np.ndarray:
     """How many of each candidate's records the attacker's sample holds. It never holds the target."""
     everyone = np.arange(found.owners.shape[1])
     sample_of = sparse.csr_array((np.ones(len(everyone)), (everyone, everyone % SAMPLES)), (len(everyone), SAMPLES))
-    return (found.owners @ sample_of).toarray()[found.lineup.candidates, (found.person[:, None] + 1) % SAMPLES]
+    return (found.owners @ sample_of).toarray()[found.candidates, (found.person[:, None] + 1) % SAMPLES]
 
 
 def _evidence(found: Search, fit: np.ndarray, records: np.ndarray, people: int) -> Float[np.ndarray, "{people} 5"]:
@@ -42,7 +43,7 @@ def _evidence(found: Search, fit: np.ndarray, records: np.ndarray, people: int) 
     best = np.arange(len(fit)), fit.argmax(1)
     best_fit = np.maximum(fit[best], worst)
     sampled = _in_sample(found)[best]
-    surplus = np.log((records[best] - sampled + 1) / (sampled * (SAMPLES - 1) + 1))
+    surplus = np.log((np.maximum(records[best] - sampled, 0) + 1) / (sampled * (SAMPLES - 1) + 1))
     trips = np.bincount(found.person, minlength=people)
     highest = np.full(people, best_fit.min())
     np.maximum.at(highest, found.person, best_fit)
@@ -74,14 +75,22 @@ def told_apart(
     return called
 
 
-def attack(found: Search, people: int) -> Outcome:
-    lineup = found.lineup
-    records = found.owners.sum(1)[lineup.candidates]
-    of_others = records - records_owned(lineup.candidates, found.owners, found.person)
+def _stand_ins(records: np.ndarray) -> np.ndarray:
+    """For each person, the one who comes before them by their number of records. The first has the second."""
+    order = np.argsort(records, kind="stable")
+    rank = np.argsort(order)
+    return order[np.minimum(np.abs(rank - 1), len(order) - 1)]
 
-    def attempts(practice: np.ndarray) -> Attempts:
-        fit = next(iter(found.scores(practice[found.person]).values()))
-        inside, outside = (_evidence(found, fit, counts, people) for counts in (records, of_others))
+
+def attack(found: Search, people: int) -> Outcome:
+    person = np.arange(people)
+    records = found.owners.sum(1)[found.candidates]
+    stand_in = _stand_ins(found.owners.sum(0)[:people])
+    left = [records - records_owned(found.candidates, found.owners, gone[found.person]) for gone in (stand_in, person)]
+
+    def attempts(practice: np.ndarray, scores: dict[str, np.ndarray]) -> Attempts:
+        fit = next(iter(scores.values()))
+        inside, outside = (_evidence(found, fit, counts, people) for counts in left)
         return told_apart(inside, outside, practice, {"the mean fit": 0, "the best fit": 1, "counting": 2})
 
-    return Outcome(*ranker.in_turns(np.arange(people), attempts))
+    return Outcome(*ranker.in_turns(person, map(attempts, ranker.halves(person), found.scores_by_half)))

@@ -1,7 +1,7 @@
 """The trained method of every attacker, a conditional logit, and the choice between it and the plain ones."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from jaxtyping import Bool, Float, Integer
@@ -11,7 +11,8 @@ from tulse_jax.core import ragged
 
 TRAINED = "trained"
 LEAST_EXAMPLES = 10
-MOST_EXAMPLES = 4000
+MOST_CANDIDATES = 60_000
+"""Over all the examples of one fit."""
 RIDGE = 1.0
 NEWTON_STEPS = 25
 HALVINGS = 12
@@ -86,7 +87,7 @@ def fit(
     answerable = np.flatnonzero(is_right.any(1))
     if len(answerable) < LEAST_EXAMPLES:
         return None
-    rows = answerable[:: ragged.stride_for(len(answerable), MOST_EXAMPLES)]
+    rows = answerable[:: ragged.stride_for(is_right[answerable].size, MOST_CANDIDATES)]
     is_listed = lineup.candidates[rows] >= 0
     features = lineup.features[rows].astype(np.float32)
     centred = (features - features.mean(1, keepdims=True, where=is_listed[..., None])) * is_listed[..., None]
@@ -101,7 +102,7 @@ def halves(person: Integer[np.ndarray, " questions"]) -> list[Bool[np.ndarray, "
     return [person % 2 == 0, person % 2 == 1]
 
 
-def best_method(success: Mapping[str, Float[np.ndarray, " questions"]]) -> str:
+def best_method(success: Mapping[str, np.ndarray]) -> str:
     """The first, unless another did better in practice by more than its standard error."""
     first = next(iter(success))
 
@@ -117,17 +118,16 @@ def listing(methods: Iterable[str]) -> str:
 
 
 def in_turns(
-    person: Integer[np.ndarray, " questions"], attempts: Callable[[np.ndarray], Attempts]
+    person: Integer[np.ndarray, " questions"], attempts: Iterable[Attempts]
 ) -> tuple[Float[np.ndarray, " questions"], Float[np.ndarray, " questions"], str]:
     """Each question's success and control, by the method that did best on the other half of the people, and its name.
 
-    `attempts` trains on the questions in a mask, and answers them all.
+    `attempts` has the answers to all the questions, after training on each half.
     """
     won = np.zeros(len(person))
     control = np.zeros(len(person))
     chosen = []
-    for practice in halves(person):
-        tried = attempts(practice)
+    for practice, tried in zip(halves(person), attempts, strict=True):
         chosen.append(best_method({name: (hit - chance)[practice] for name, (hit, chance) in tried.items()}))
         won[~practice], control[~practice] = (each[~practice] for each in tried[chosen[-1]])
     return won, control, listing(chosen)

@@ -3,14 +3,13 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool, Integer
+from jaxtyping import Integer
 from scipy import sparse
 
 from tulse_jax.privacy.judging import likeness, ranker
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.likeness import Sketches
 from tulse_jax.privacy.judging.outcome import Outcome
-from tulse_jax.privacy.judging.ranker import Attempts, Lineup
 from tulse_jax.privacy.judging.shortlists import singled_out
 
 TRIPS_OF_EACH = 24
@@ -22,13 +21,10 @@ class Search:
     """For some trips of each person. A candidate is a group of identical records."""
 
     person: Integer[np.ndarray, " trips"]
-    lineup: Lineup
-    is_own_record: Bool[np.ndarray, "trips candidates"]
+    candidates: Integer[np.ndarray, "trips candidates"]
     owners: sparse.csr_array
-
-    def scores(self, practice: Bool[np.ndarray, " trips"]) -> dict[str, np.ndarray]:
-        """By method, after training on some of the trips."""
-        return self.lineup.scores(ranker.fit(self.lineup.take(practice), self.is_own_record[practice]))
+    scores_by_half: list[dict[str, np.ndarray]]
+    """Of each method, after training on the even people, and on the odd ones."""
 
 
 def search(case: Case) -> Search:
@@ -45,12 +41,14 @@ def search(case: Case) -> Search:
         trips, records, likeness.scales_of(trips, np.flatnonzero(own >= 0), records, own[own >= 0])
     )
     is_own_record = (lineup.candidates == own[:, None]) & (lineup.candidates >= 0)
-    return Search(trips.trips.user, lineup, is_own_record, published.owners_by(published.twin_group, case.people))
+    person = trips.trips.user
+    scores = [lineup.scores(ranker.fit(lineup.take(half), is_own_record[half])) for half in ranker.halves(person)]
+    return Search(person, lineup.candidates, published.owners_by(published.twin_group, case.people), scores)
 
 
 def attack(found: Search, people: int) -> Outcome:
-    def attempts(practice: np.ndarray) -> Attempts:
-        return singled_out(found.lineup.candidates, found.scores(practice), found.owners, found.person, people)
-
+    attempts = [
+        singled_out(found.candidates, each, found.owners, found.person, people) for each in found.scores_by_half
+    ]
     won, control, method = ranker.in_turns(found.person, attempts)
     return Outcome.of_attempts(found.person, won, control, people, method)

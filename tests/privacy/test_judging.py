@@ -1,0 +1,219 @@
+"""The judge on files that any tool might have made."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tulse_jax
+from benchmarks import against_plain
+from tulse_jax import InputError
+from tulse_jax.core import rates
+from tulse_jax.privacy import trials
+from tulse_jax.privacy.settings import Protection
+
+PEOPLE = 30
+QUICK = {"folds": 2, "attacker": "naive_bayes", "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def town():
+    return tulse_jax.simulate(users=PEOPLE, points_per_user=80, days=120)
+
+
+def protected(raw, mechanism="none", **settings):
+    return [each.to_pandas() for each in tulse_jax.protect(raw, mechanism, seed=0, quiet=True, **settings)]
+
+
+@pytest.fixture
+def judged(tmp_path_factory):
+    def findings(raw, release, key=None, **settings):
+        workdir = tmp_path_factory.mktemp("judged")
+        found = tulse_jax.audit(raw, workdir, release=release, key=key, **QUICK | settings)["release"]
+        return found | {"users": pd.read_csv(workdir / "user_risk.csv"), "page": (workdir / "report.html").read_text()}
+
+    return findings
+
+
+def only_trials(monkeypatch, *names):
+    monkeypatch.setattr(trials, "PROTECTIONS", {name: trials.PROTECTIONS[name] for name in names})
+    monkeypatch.setattr(trials, "DUMMIES", {})
+
+
+def test_no_plain_method_beats_the_audit_on_check_ins(monkeypatch):
+    only_trials(monkeypatch, "Cells of 2,000 m", "Times to the day", "Noise of 500 m", "Places with 10+ visitors only")
+    table = against_plain.compared(tulse_jax.simulate(), folds=2, quiet=True)
+    assert set(table.method) >= {"join on time", "naive Bayes", "kernel likelihood"}
+    assert table.lead.min() > -0.02, table
+
+
+def test_no_plain_method_beats_the_audit_on_trips_that_share_their_ends(town, monkeypatch):
+    only_trials(monkeypatch, "Cells of 10,000 m")
+    visits = town.to_pandas()
+    trips = visits.join(visits.groupby("user").shift(-1).add_prefix("end_")).dropna()
+    trips = trips.rename(columns={name: f"start_{name}" for name in ("time", "latitude", "longitude")})
+    table = against_plain.compared(trips, **QUICK).set_index("measure")
+    assert table.plain["single"] > 0.6
+    assert table.lead.drop("past pooled").min() > -0.02, table  # From the past all is chance, in steps of one person.
+
+
+def test_a_rolling_mean_does_not_beat_the_audit_on_gps(monkeypatch):
+    monkeypatch.setattr(trials, "planned", lambda *_: {"noise": Protection("noise", meters=2000)})
+    gps = tulse_jax.simulate(users=12, points_per_user=6000, sampling="gps")
+    table = against_plain.compared(gps, **QUICK).set_index("measure")
+    assert table.plain["noise undone"] > 0.75
+    assert table.lead[["noise undone", "single", "exposed"]].min() > -0.02, table
+
+
+@pytest.mark.parametrize("pseudonyms", [False, True])
+def test_with_a_shuffled_key_every_attack_is_at_its_control(town, judged, pseudonyms):
+    release, key = protected(town, "cells", meters=300, pseudonyms=pseudonyms)
+    originals = ["original_user", "original_trajectory"]
+    key[originals] = key[originals].sample(frac=1, random_state=0).to_numpy()
+    found = judged(town, release, key)
+    assert len(found["attackers"]) == 6
+    assert all(each["interval"][0] < 0.02 and each["share"] < 0.15 for each in found["attackers"].values()), found
+    assert found["single"]["share"] == pytest.approx(found["single"]["control"], abs=0.02)
+    assert "The key looks wrong" in found["page"]
+
+
+def test_with_shuffled_names_other_trips_tell_nothing(town, judged):
+    raw, key = protected(town)
+    names = key.set_index("trajectory").original_user
+    raw["user"] = raw.trajectory.map(pd.Series(names.sample(frac=1, random_state=0).to_numpy(), names.index))
+    found = judged(raw, *protected(raw))
+    assert found["single"]["share"] == pytest.approx(found["single"]["control"], abs=0.02)
+    assert found["attackers"]["other_trips"]["interval"][0] == found["attackers"]["past"]["interval"][0] == 0
+    assert found["attackers"]["receipt"]["won"] == 1
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+def test_people_who_are_not_in_the_release_are_not_won(town, judged, keyed):
+    points = town.to_pandas()
+    inside = points.user.unique()[: PEOPLE // 2]
+    release, key = protected(points[points.user.isin(inside)], "cells", meters=300, pseudonyms=True)
+    found = judged(town, release, key if keyed else None)
+    risk = found["users"].set_index("user").release_risk
+    assert risk[inside].min() > 0.9
+    assert risk.drop(inside).max() == 0
+    assert found["exposed"]["share"] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_release_of_other_people_is_not_judged_and_not_called_safe(town, judged):
+    others = tulse_jax.simulate(users=PEOPLE, points_per_user=80, days=120, city_seed=1)
+    found = judged(town, protected(others)[0])
+    assert found["exposed"] is None
+    assert "does not make it safe" in found["page"]
+
+
+def test_a_vendors_noise_with_untouched_times_is_undone_without_a_key(town, judged):
+    release, _ = protected(town, "noise", meters=2000)
+    found = judged(town, release.rename(columns={"trajectory": "trip_id", "latitude": "lat", "longitude": "lng"}))
+    assert found["key"]["known_share"] > 0.95
+    assert found["attackers"]["receipt"]["won"] > 0.95
+    assert found["learned"]["noise_meters"] == pytest.approx(2000, rel=0.1)
+
+
+def test_weekly_pseudonyms_do_not_multiply_people(town, judged):
+    release, key = protected(town, pseudonyms=True)
+    release["user"] += release.groupby("trajectory").time.transform("first").dt.strftime("%W")
+    found = judged(town, release, key.drop(columns="user"))
+    assert found["read"]["people"] > 10 * PEOPLE
+    assert {each["people"] for each in found["attackers"].values()} <= set(range(PEOPLE - 3, PEOPLE + 1))
+    assert len(found["users"]) == PEOPLE
+    assert found["attackers"]["other_trips"]["share"] > 0.7
+    assert found["users"].release_won_by.str.contains("receipt").all()
+
+
+def test_synthetic_tracks_that_keep_their_sources_lengths_and_weekdays_give_them_away(town, judged):
+    weeks = town.to_pandas().assign(trajectory=lambda points: points.time.dt.strftime("%m"))
+    weeks["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(weeks.time.dt.day_of_week * 24 + weeks.time.dt.hour, "h")
+    release, key = protected(weeks)
+    random = np.random.default_rng(0)
+    release[["latitude", "longitude"]] = release[["latitude", "longitude"]].sample(frac=1, random_state=0).to_numpy()
+    release["time"] = release.time.dt.floor("D") + pd.to_timedelta(random.integers(24, size=len(release)), "h")
+    found = judged(weeks, release, key)
+    assert found["attackers"]["receipt"]["share"] > 0.9
+    assert found["attackers"]["membership"]["share"] > 0.8
+
+
+def test_a_record_that_ten_people_share_exposes_nobody_by_being_found(town, judged):
+    release, key = protected(town)
+    release = release.drop_duplicates("trajectory").assign(time=pd.Timestamp("2024-01-01"), latitude=45, longitude=-30)
+    attackers = judged(town, release, key)["attackers"]
+    assert {name: each["won"] for name, each in attackers.items() if each["won"] and name != "membership"} == {}
+
+
+def test_removing_information_exposes_no_more_people(town, judged):
+    release, key = protected(town, "cells", meters=500)
+    undated = release.assign(time=release.time.dt.floor("30D"))
+    one_place = undated.assign(latitude=45.0, longitude=-30.0)
+    finer, coarser, coarsest = (judged(town, each, key)["exposed"] for each in (release, undated, one_place))
+    assert finer["interval"][1] >= coarser["share"] > coarsest["interval"][1]
+
+
+def test_a_trial_is_the_judgement_of_what_protect_writes(town, judged, tmp_path, monkeypatch):
+    only_trials(monkeypatch, "Places with 3+ visitors only")
+    [row] = tulse_jax.audit(town, tmp_path, **QUICK)["protections"]
+    found = judged(town, *protected(town, "rare_places", meters=200, min_users=3))
+    for name in ("receipt", "acquaintance", "past", "stranger", "membership"):  # A trial has one fold of the sixth.
+        assert row["attackers"][name] == found["attackers"][name]
+    assert all(row[name] == pytest.approx(found[name]) for name in ("map_change", "trips_removed", "points_removed"))
+
+
+def test_without_a_user_column_each_trip_is_an_individual(town, judged):
+    raw, _ = protected(town)
+    found = judged(raw, *protected(raw, "cells", meters=1000))
+    assert found["attackers"]["receipt"]["people"] == raw.trajectory.nunique()
+    assert found["exposed"]["share"] > 0.95
+
+
+def test_noise_leaves_homes_closer_than_its_mean_distance(judged):
+    city = tulse_jax.simulate(users=PEOPLE, points_per_user=400)
+    found = judged(city, *protected(city, "noise", meters=300, pseudonyms=True))
+    assert found["top_place_error_meters"] < 100
+    assert found["attackers"]["stranger"]["won"] > 0.5 > found["attackers"]["stranger"]["control"]
+
+
+def test_a_key_that_cannot_be_this_releases_is_refused(town, judged):
+    release, key = protected(town)
+    for wrong, message in (
+        (key.assign(trajectory="other" + key.trajectory), "none of the release's trajectories"),
+        (key.assign(original_user="nobody"), "nobody who is in --input"),
+        (key.drop(columns="original_user"), "original_user"),
+    ):
+        with pytest.raises(InputError, match=message):
+            judged(town, release, wrong)
+    with pytest.raises(InputError, match="belongs to a --release"):
+        judged(town, None, key)
+
+
+def test_an_interrupted_audit_resumes_with_the_same_figures(town, tmp_path, monkeypatch):
+    only_trials(monkeypatch, "Cells of 500 m", "Noise of 500 m")
+    whole = tulse_jax.audit(town, tmp_path / "whole", **QUICK)
+    tried = []
+    run_trial = trials.Trials.of
+
+    def stops_once(self, name, protection):
+        tried.append(name)
+        if len(tried) == 2:
+            raise KeyboardInterrupt
+        return run_trial(self, name, protection)
+
+    monkeypatch.setattr(trials.Trials, "of", stops_once)
+    with pytest.raises(KeyboardInterrupt):
+        tulse_jax.audit(town, tmp_path / "cut", **QUICK)
+    assert json.dumps(tulse_jax.audit(town, tmp_path / "cut", **QUICK)) == json.dumps(whole)
+    assert tried == ["Cells of 500 m", "Noise of 500 m", "Noise of 500 m"]
+    assert not (tmp_path / "cut" / "audit_steps").exists()
+
+
+@pytest.mark.parametrize(("people", "shape"), [(30, (2, 2)), (200, (0.1, 3)), (60, (8, 0.5))])
+def test_intervals_cover_a_known_share_when_people_differ(people, shape):
+    random = np.random.default_rng(0)
+    tried = 1 + random.poisson(random.lognormal(2, 0.7, (1000, people)))
+    hits = random.binomial(tried, random.beta(*shape, tried.shape))
+    low, high = np.transpose([rates.clustered_interval(*each) for each in zip(hits, tried, strict=True)])
+    truth = shape[0] / sum(shape)
+    assert 0.92 < np.mean((low <= truth) & (truth <= high)) < 0.99
