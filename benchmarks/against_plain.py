@@ -17,7 +17,7 @@ from tulse_jax.privacy.settings import AuditSettings, Protection
 
 
 def _measures(protection: Protection, judged: tuple, row: dict[str, Any]) -> list[dict[str, Any]]:
-    raw, published, linkers, _ = judged
+    raw, published, linkers, *_ = judged
     timezone = linkers.attacker.context.timezone
     is_gps = kind_of(raw) is GPS
     by_receipt = plain_attacks.receipt_by_time(raw, published, protection, timezone)
@@ -41,7 +41,7 @@ def _measures(protection: Protection, judged: tuple, row: dict[str, Any]) -> lis
 
 def compared(data: Any, **settings: Any) -> pd.DataFrame:
     """A row for each trial and measure: the audit's share, the best plain method's, and the lead."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     run_trial = trials.Trials.of
 
     def trial_and_rivals(self: trials.Trials, name: str, protection: Protection) -> Any:

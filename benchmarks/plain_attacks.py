@@ -10,8 +10,8 @@ from scipy import spatial
 from tulse_jax.data import grid
 from tulse_jax.data.holdout import Holdout
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.privacy import mechanisms
 from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.protecting import mechanisms
 from tulse_jax.privacy.settings import Protection
 
 POSITION = ["x", "y", "z"]
@@ -81,8 +81,8 @@ def _named(scores: pd.DataFrame, group: str) -> pd.Series:
 def _as_protected(raw: Trajectories, protection: Protection, timezone: str) -> Trajectories:
     """What an attacker can do to its own trips."""
     if protection.mechanism in ("cells", "rare_places"):
-        return mechanisms.coarser_cells(raw, protection.meters)
-    return mechanisms.coarser_times(raw, protection.hours, timezone) if protection.mechanism == "times" else raw
+        return mechanisms.coarser_places(raw, mechanisms.zones_of(protection, None))
+    return mechanisms.coarser_times(raw, protection.hours, timezone) if protection.hours else raw
 
 
 def linking(
@@ -93,6 +93,7 @@ def linking(
     if not len(tested):
         return {}
     is_noise = protection.mechanism == "noise"
+    meters = protection.meters or 0
     known = frame_of(_as_protected(raw.take(holdout.known), protection, timezone).spread(3 * ASKED_POINTS))
     known_records = frame_of(published.records.take(published.is_from(holdout.known)).spread(3 * ASKED_POINTS))
     asked = frame_of(tested.spread(ASKED_POINTS))
@@ -102,13 +103,13 @@ def linking(
         "nearest record": nearest_record(known, asked),
     }
     if is_noise:
-        scores["kernel likelihood"] = kernel_likelihood(known, asked, protection.meters)
+        scores["kernel likelihood"] = kernel_likelihood(known, asked, meters)
     if is_noise and is_gps:
         smooth = rolling_mean(frame_of(tested))
         ends = smooth.index.isin([*tested.offsets, *tested.offsets - 1])
         some = smooth[ends | (smooth.index % ROLLING_POINTS == 0)]
         scores["rolling mean, nearest record"] = nearest_record(known, some)
-        scores["rolling mean, kernel"] = kernel_likelihood(known, some, protection.meters / 6)
+        scores["rolling mean, kernel"] = kernel_likelihood(known, some, meters / 6)
 
     def shares(found: pd.DataFrame) -> dict[str, float]:
         of_trip = _named(found, "trip")

@@ -1,12 +1,15 @@
-"""Attack location data as a release would be attacked, try the protections or judge a file, and write a report."""
+"""Attack location data, and recommend the most useful safe release, or judge a file that is to be published."""
 
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import DATA_GROUPS, FolderSettings, JudgedFiles
-from tulse_jax.data.settings import SPLIT_SETTINGS
+from tulse_jax.data.settings import SPLIT_SETTINGS, ReadSettings, ReadWithExtras
 from tulse_jax.privacy.settings import AuditSettings
 
-COMMAND = command.Command(__doc__, (AuditSettings, JudgedFiles, FolderSettings, *DATA_GROUPS), without=SPLIT_SETTINGS)
+READING_GROUPS = [ReadWithExtras if group is ReadSettings else group for group in DATA_GROUPS]
+COMMAND = command.Command(
+    __doc__, (AuditSettings, JudgedFiles, FolderSettings, *READING_GROUPS), without=SPLIT_SETTINGS
+)
 
 
 def job(options: Options) -> None:

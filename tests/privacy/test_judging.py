@@ -128,7 +128,9 @@ def test_weekly_pseudonyms_do_not_multiply_people(town, judged):
 
 def test_synthetic_tracks_that_keep_their_sources_lengths_and_weekdays_give_them_away(town, judged):
     weeks = town.to_pandas().assign(trajectory=lambda points: points.time.dt.strftime("%m"))
-    weeks["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(weeks.time.dt.day_of_week * 24 + weeks.time.dt.hour, "h")
+    weeks["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(
+        weeks.time.dt.day_of_week * 24 + weeks.time.dt.hour, "h"
+    )
     release, key = protected(weeks)
     random = np.random.default_rng(0)
     release[["latitude", "longitude"]] = release[["latitude", "longitude"]].sample(frac=1, random_state=0).to_numpy()

@@ -1,12 +1,14 @@
 """The job of `launch.audit` and of `tulse_jax.audit`: it reads the data, has it audited, and writes the files."""
 
+import datetime
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
-from tulse_jax.api.audit_inputs import RawInput, ReleaseInput, as_the_key_has_it
+from tulse_jax.api import advice
+from tulse_jax.api.audit_inputs import CountsInput, RawInput, RecordsInput, Traced, release_input
 from tulse_jax.api.methods import Choice, ModelLike
 from tulse_jax.api.options import Options, PresetLike
 from tulse_jax.api.prepare import Folder, source_of
@@ -20,23 +22,26 @@ from tulse_jax.core.settings import refuse_changed
 from tulse_jax.core.steps import Steps
 from tulse_jax.core.version import FIRST_RELEASE, code_version
 from tulse_jax.data import usage
-from tulse_jax.data.load import Whole
 from tulse_jax.data.reader import sources
+from tulse_jax.data.reader.columns import has_coordinates
 from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.settings import DataSettings, ReadSettings
+from tulse_jax.data.settings import DataSettings, ReadWithExtras
 from tulse_jax.dummies import generators as dummy_generators
 from tulse_jax.dummies.settings import listed
 from tulse_jax.linking.linker import Context, Linker
 from tulse_jax.privacy.attack import Attacker
-from tulse_jax.privacy.audit import Auditor, kind_of
-from tulse_jax.privacy.judging import key as keys
-from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.audit import Auditor, kind_of, purpose_of
+from tulse_jax.privacy.protecting.chain import Chain
+from tulse_jax.privacy.protecting.records import Surroundings
+from tulse_jax.privacy.recommendation import named_chains
 from tulse_jax.privacy.settings import AuditSettings
+from tulse_jax.privacy.zones import Polygons
 from tulse_jax.reporting import audit_page, summaries
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import MachineSettings
 
 AUDIT_VERSION = 1
+ALWAYS_SHOWN = ("max_risk", "zone_meters", "period_hours", "folds", "seed")
 
 
 def _finished_audit(folder: epath.Path, asked: Mapping[str, Any], unused: Mapping[str, str]) -> dict[str, Any]:
@@ -48,26 +53,20 @@ def _finished_audit(folder: epath.Path, asked: Mapping[str, Any], unused: Mappin
     return results
 
 
-def _with_release(
-    raw: RawInput, judged: ReleaseInput
-) -> tuple[Whole, dict[str, Any], Published | None, dict[str, Any]]:
-    """The raw data and what was read of it, and the same of the release. That is None if no record's trip is known."""
-    release, release_read = judged.read(raw)
-    say("The raw data:")
-    data, read, origins = (*raw.read(), None) if judged.key is None else as_the_key_has_it(raw, release, judged.key)
-    if not data.trajectories.has_coordinates:
-        raise InputError("--release needs coordinates in --input too, which has place identifiers.")
-    published, key = keys.published_of(data, release, origins, raw.reading.timezone)
-    about = {"read": release_read, "key": key}
-    return data, read, published if (published.source >= 0).any() else None, about
-
-
 def _new_audit(
-    raw: RawInput, judged: ReleaseInput | None, options: Options, attacker: Choice, detector: Choice, steps: Steps
+    raw: RawInput,
+    judged: RecordsInput | CountsInput | None,
+    polygons: Polygons | None,
+    options: Options,
+    methods: tuple[Choice, Choice],
+    steps: Steps,
 ) -> dict[str, Any]:
-    """Writes all but `audit.json`, and returns what that is to hold."""
+    """Writes `user_risk.csv`, and returns the findings."""
     settings = options.pick(AuditSettings)
-    data, read, published, of_release = _with_release(raw, judged) if judged else (*raw.read(), None, None)
+    attacker, detector = methods
+    timezone = raw.reading.timezone
+    traced = judged.traced(raw, purpose_of(settings, polygons, timezone)) if judged else Traced(*raw.read(), None, {})
+    data = traced.data
     kind = kind_of(data.trajectories)
     preparing = options.with_defaults({"cell_meters": kind.cell_meters}).pick(DataSettings)
     say(
@@ -75,10 +74,11 @@ def _new_audit(
         f"and each trip is held out in one of {settings.folds} folds."
     )
     linker = attacker.method()
-    context = Context(len(data.users) if data.has_users else 0, preparing.cell_meters, raw.reading.timezone)
-    auditor = Auditor(data, Attacker(linker, detector.method(), context), preparing, settings)
+    context = Context(len(data.users) if data.has_users else 0, preparing.cell_meters, timezone)
+    around = Surroundings(timezone, polygons, preparing.box_degrees())
+    auditor = Auditor(data, Attacker(linker, detector.method(), context), preparing, settings, around)
     try:
-        audited = auditor.audit(published, functools.partial(raw.read_for_noise, data.users), steps)
+        audited = auditor.audit(traced.release, functools.partial(raw.read_for_noise, data.users), steps)
     except Diverged as error:
         raise Diverged(
             "An attacker's loss or scores became NaN, so no risk is reported. Try another --seed."
@@ -91,23 +91,45 @@ def _new_audit(
         "detector": detector.name,
         "is_default": settings.attacker == AuditSettings.attacker,
     }
-    results: dict[str, Any] = {**about, "attacker": described, "read": read, **audited.findings}
-    if of_release:
-        results["release"] = (results["release"] or {"exposed": None}) | of_release
+    results: dict[str, Any] = {**about, "attacker": described, "read": traced.read, **audited.findings}
+    if judged:
+        results["release"] = (results["release"] or {"exposed": None}) | traced.about
     tables.write_tables([audited.risk_by_user], raw.folder / "user_risk.csv")
-    with storage.write_whole(raw.folder / "report.html") as file:
-        file.write(audit_page.render(results).encode())
     return results
 
 
-def _judged_files(release: Source | None, key: Source | None, options: Options) -> ReleaseInput | None:
-    files = options.pick(JudgedFiles)
-    release = files.release if release is None else release
-    if release is not None:
-        return ReleaseInput.of(release, files.key if key is None else key, options.pick(ReadSettings))
-    if key is not None or "key" in options.named:
-        raise InputError("--key would be ignored: it belongs to a --release. Give that too.")
-    return None
+def _provenance(files: Mapping[str, Source], hashes: Mapping[str, str | None], options: Options) -> dict[str, Any]:
+    """For the report. A bounding box may be somebody's street, and a path may name its owner."""
+
+    def name_of(source: Source) -> str:
+        return storage.locate(source).name if sources.is_path(source) else "a table in memory"
+
+    groups = (AuditSettings, ReadWithExtras, DataSettings)
+    changed = {name: value for group in groups for name, value in options.pick(group).changed().items()}
+    withheld = {name: "given" for name in ("bounding_box", "zones") if name in changed}
+    settings = options.pick(AuditSettings)
+    return {
+        "date": datetime.datetime.now(datetime.UTC).date().isoformat(),
+        "files": {role: {"name": name_of(files[role]), "sha256": sha256} for role, sha256 in hashes.items() if sha256},
+        "settings": {name: getattr(settings, name) for name in ALWAYS_SHOWN} | changed | withheld,
+    }
+
+
+def _refuse_on_columns(columns: Mapping[str, str], chains: list[Chain], has_release: bool) -> None:
+    if (chains or has_release) and not has_coordinates(columns):
+        raise InputError("--release and --chains need coordinates in --input, which has place identifiers.")
+    if chains and "user" not in columns:
+        raise InputError("--chains needs a user column (see --user_column).")
+
+
+def _unused(options: Options, columns: Mapping[str, str], has_release: bool) -> dict[str, str]:
+    wanted = options.pick(AuditSettings)
+    reasons = usage.unused_without_split(columns)
+    if not wanted.protections:
+        reasons |= dict.fromkeys(("generators", "detector_model"), "no protection is tried")
+    if not (wanted.protections or wanted.chains or has_release):
+        reasons |= dict.fromkeys(("max_risk", "zone_meters", "zones", "period_hours", "keep"), "no release is judged")
+    return reasons if has_release or "key" not in options.named else reasons | {"key": "it belongs to a --release"}
 
 
 def audit(
@@ -116,6 +138,12 @@ def audit(
     *,
     release: Source | None = None,
     key: Source | None = None,
+    chains: Sequence[str] | str | None = None,
+    max_risk: float | None = None,
+    zone_meters: float | None = None,
+    zones: Folder | None = None,
+    period_hours: float | None = None,
+    keep: Sequence[str] | str | None = None,
     folds: int | None = None,
     protections: bool | None = None,
     attacker: ModelLike | None = None,
@@ -132,8 +160,14 @@ def audit(
     Args:
         data: A path, a glob, or a pandas, Polars or Arrow table. None takes the data that the preset names.
         workdir: A new or empty folder, or a work folder.
-        release: A file or table that was made from the data for publishing, by any tool, to be judged.
+        release: Records or counts that were made from the data for publishing, by any tool, to be judged.
         key: Its `trajectory`, `original_user` and `original_trajectory`. Unset: found by matching.
+        chains: Values of `mechanism` to choose the recommendation from, in place of ours.
+        max_risk: The share of people that a recommended release may expose (0.05).
+        zone_meters: Side of the zones at which a release should be useful (2000).
+        zones: A GeoJSON file of polygons, in place of those.
+        period_hours: The periods at which it should be useful. Under 24, times of a weekday or a weekend.
+        keep: Further columns to publish. Those that a release shares with the data are found.
         folds: Each trip is held out once, in one of this many folds (4).
         protections: Also try the protections, which takes most of the time (True, unless there is a release).
         attacker: A linker's name, "module:Class", or a class or an instance of your own. Unset: the evidence linker.
@@ -156,30 +190,40 @@ def audit(
     1.0
     """
     own = {"folds": folds, "protections": protections, "attacker": attacker, "generators": generators, "seed": seed}
+    own |= {"max_risk": max_risk, "zone_meters": zone_meters, "zones": zones, "period_hours": period_hours}
+    own |= {"keep": keep, "chains": chains if chains is None or isinstance(chains, str) else " ".join(chains)}
     options = Options.of(settings | own | {"cell_meters": cell_meters, "timezone": timezone}, preset)
-    options.only(*DATA_GROUPS, AuditSettings, JudgedFiles)
-    judged = _judged_files(release, key, options)
-    options = options.with_defaults({"protections": judged is None})
+    options.only(*DATA_GROUPS, ReadWithExtras, AuditSettings, JudgedFiles)
+    release = options.pick(JudgedFiles).release if release is None else release
+    if release is None and key is not None:
+        raise InputError("--key would be ignored: it belongs to a --release. Give that too.")
+    key = options.pick(JudgedFiles).key if key is None else key
+    options = options.with_defaults({"protections": release is None})
     wanted = options.pick(AuditSettings)
     choice = Choice.of(wanted.attacker, {"seed": wanted.seed})
     detector = Choice.of(wanted.detector_model, {"seed": wanted.seed})
     if choice.is_detector or not detector.is_detector:
         raise InputError("--attacker must be a linker, and --detector_model a detector.")
-    source, options = source_of(data, options)
-    reading = options.pick(ReadSettings)
-    unused = usage.unused_without_split(sources.columns_of(source, reading))
-    options = options.without(
-        unused
-        if wanted.protections
-        else unused | dict.fromkeys(("generators", "detector_model"), "no protection is tried")
-    )
     for name in listed(wanted.generators):
         dummy_generators.named(name)  # Fail before the attacks, and not after them.
-    asked = reading.binding() | options.pick(DataSettings).binding() | wanted.binding()
+    is_simulation = data is None and options.values.get("dataset") == "simulated"
+    source, options = source_of(data, options)
+    reading = options.pick(ReadWithExtras)
+    columns = sources.columns_of(source, reading)
+    _refuse_on_columns(columns, named_chains(wanted), release is not None)
+    unused = _unused(options, columns, release is not None)
+    options = options.without(unused)
+    wanted = options.pick(AuditSettings)
+    polygons = Polygons.read(wanted.zones) if wanted.zones else None
+    judged, reading = (None, reading) if release is None else release_input(release, key, source, reading)
+
+    hashes = {"release": None, "key": None, "zones": polygons.sha256 if polygons else None} | (
+        judged.fingerprints() if judged else {}
+    )
+    asked = reading.binding() | options.pick(DataSettings).binding() | wanted.binding() | hashes
     asked["input"] = sources.fingerprint(source, reading)
     if "cell_meters" not in options.values:
         asked["cell_meters"] = None
-    asked |= judged.fingerprints() if judged else {"release": None, "key": None}
 
     hosts.start(MachineSettings())
     folder = storage.locate(workdir)
@@ -189,7 +233,13 @@ def audit(
             results = _finished_audit(folder, asked, unused)
         else:
             raw = RawInput(source, reading, options.pick(DataSettings), folder)
-            results = _new_audit(raw, judged, options, choice, detector, steps)
+            results = _new_audit(raw, judged, polygons, options, (choice, detector), steps)
+            files = {"input": source, "release": release, "key": key, "zones": wanted.zones}
+            results |= _provenance(files, {"input": sources.sha256_of(source, reading)} | hashes, options)
+            mechanism = results["recommendation"]["mechanism"]
+            results["recommendation"]["command"] = mechanism and advice.command(mechanism, raw, options, is_simulation)
+            with storage.write_whole(folder / "report.html") as file:
+                file.write(audit_page.render(results).encode())
             # The settings stand apart, since a bounding box among them may be somebody's street.
             storage.write_json(
                 folder / "audit_settings.json",
@@ -197,6 +247,6 @@ def audit(
             )
             storage.write_json(folder / "audit.json", results)  # It comes last, and marks the audit as finished.
         steps.discard()
-        summaries.of_audit(results)
         say(f"The report is {folder / 'report.html'}")
+        summaries.of_audit(results)
     return results

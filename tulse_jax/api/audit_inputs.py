@@ -1,36 +1,39 @@
 """What an audit reads: the raw data as `protect` reads it, and any release with its key."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from etils import epath
 
-from tulse_jax.core import tables
 from tulse_jax.core.console import say, silenced
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import grid
 from tulse_jax.data.load import Whole, loaded
-from tulse_jax.data.reader import sources
-from tulse_jax.data.reader.columns import has_coordinates
+from tulse_jax.data.reader import columns, sources
 from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.reader.tables import as_arrow
-from tulse_jax.data.settings import DataSettings, ReadSettings
+from tulse_jax.data.settings import DataSettings, ReadWithExtras
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.privacy import release as releasing
+from tulse_jax.privacy.judging import counts_file, extras
 from tulse_jax.privacy.judging import key as keys
+from tulse_jax.privacy.judging.counts_file import CountsFile
+from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.protecting import release as releasing
+from tulse_jax.privacy.tally import Counts
+from tulse_jax.privacy.usefulness import Purpose
 
 
 def _what_was_read(read: Mapping[str, Any], data: Whole) -> dict[str, Any]:
     """Rounded outward, since an extreme coordinate or time is one person's."""
     box = read["bounding_box"]
     return {
-        **{name: read[name] for name in ("columns", "rows_read", "dropped")},
+        **{name: read[name] for name in ("columns", "unused_columns", "rows_read", "dropped")},
         "months": [time[: len("2024-01")] for time in read["time_span"]],
         "bounding_box": box and [math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3])],
         "trips": len(data.trajectories),
@@ -42,7 +45,7 @@ def _what_was_read(read: Mapping[str, Any], data: Whole) -> dict[str, Any]:
 @dataclasses.dataclass(frozen=True)
 class RawInput:
     source: Source
-    reading: ReadSettings
+    reading: ReadWithExtras
     preparing: DataSettings
     folder: epath.Path
 
@@ -63,40 +66,108 @@ class RawInput:
         return dataclasses.replace(data.trajectories, user=user)
 
 
-@dataclasses.dataclass(frozen=True)
-class ReleaseInput:
-    source: Source
-    reading: ReadSettings
-    key: pa.Table | None
+class Traced(NamedTuple):
+    """The raw data, and a release that has been traced to it."""
 
-    @classmethod
-    def of(cls, source: Source, key: Source | None, reading: ReadSettings) -> "ReleaseInput":
-        """The flags that name the raw data's columns serve for the release too, if they fit it."""
-        try:
-            columns = sources.columns_of(source, reading)
-        except InputError:
-            reading = ReadSettings.pick(
-                {name: value for name, value in reading.changed().items() if "column" not in name}
-            )
-            columns = sources.columns_of(source, reading)
-        if not has_coordinates(columns):
-            raise InputError("--release needs coordinates, and has place identifiers. Add each place's centre to it.")
-        if key is not None and not sources.is_path(key):
-            key = as_arrow(key)
-        return cls(
-            source, reading, None if key is None else tables.read_table(key, keys.NEEDED, keys.OPTIONAL, complete=False)
-        )
+    data: Whole
+    read: dict[str, Any]
+    release: Published | Counts | None
+    """None if it could not be."""
+    about: dict[str, Any]
+
+
+def _unused_columns(source: Source, reading: ReadWithExtras) -> list[str]:
+    chunk = sources.first_chunk(source, reading)
+    return columns.unused(chunk.names, chunk.columns)
+
+
+def _also_keeping(reading: ReadWithExtras, names: list[str]) -> ReadWithExtras:
+    return dataclasses.replace(
+        reading, keep=",".join(reading.extra_columns() + [n for n in names if "," not in n]) or None
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class CountsInput:
+    source: Source
+    file: CountsFile
 
     def fingerprints(self) -> dict[str, str | None]:
-        key = None if self.key is None else hashlib.sha256(repr(self.key.to_pydict()).encode()).hexdigest()
-        return {"release": sources.fingerprint(self.source, self.reading), "key": key}
+        return {"release": _sha256_of(self.file.table, self.source), "key": None}
 
-    def read(self, raw: RawInput) -> tuple[Whole, dict[str, Any]]:
+    def traced(self, raw: RawInput, purpose: Purpose) -> Traced:
+        data, read = raw.read()
+        if not data.has_users:
+            raise InputError("To judge counts, --input needs a user column (see --user_column).")
+        counts, agreement = self.file.counts(data, purpose)
+        unused = self.file.unjudged_columns(data, purpose.periods.timezone)
+        return Traced(data, read, counts, {"read": {"unused_columns": unused}, "agreement": agreement})
+
+
+def _sha256_of(table: pa.Table, source: Source) -> str:
+    if sources.is_path(source):
+        return sources.sha256_of(source, ReadWithExtras())
+    return hashlib.sha256(repr(table.to_pydict()).encode()).hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordsInput:
+    source: Source
+    reading: ReadWithExtras
+    key: pa.Table | None
+    key_source: Source | None
+
+    def fingerprints(self) -> dict[str, str | None]:
+        key = None if self.key is None else _sha256_of(self.key, self.key_source)
+        return {"release": sources.sha256_of(self.source, self.reading), "key": key}
+
+    def traced(self, raw: RawInput, purpose: Purpose) -> Traced:
         """Rows that a protection has made equal are all kept."""
         say("The release:")
         with loaded(self.source, self.reading, raw.preparing, raw.folder, False, keeps_duplicates=True) as found:
             release = found.whole(ties_in_file_order=True)
-            return release, _what_was_read(found.describe(), release)
+            release_read = _what_was_read(found.describe(), release)
+        say("The raw data:")
+        data, read, origins = (*raw.read(), None) if self.key is None else as_the_key_has_it(raw, release, self.key)
+        published, key = keys.published_of(data, extras.with_codes_of(data, release), origins, purpose)
+        return Traced(
+            data, read, published if (published.source >= 0).any() else None, {"read": release_read, "key": key}
+        )
+
+
+def _records_input(source: Source, key: Source | None, reading: ReadWithExtras, raw_extras: list[str]) -> RecordsInput:
+    """The flags that name the raw data's columns serve for the release too, if they fit it."""
+    try:
+        roles = sources.columns_of(source, reading)
+    except InputError:
+        reading = ReadWithExtras.pick(
+            {name: value for name, value in reading.changed().items() if "column" not in name}
+        )
+        roles = sources.columns_of(source, reading)
+    if not columns.has_coordinates(roles):
+        raise InputError("--release needs coordinates, and has place identifiers. Add each place's centre to it.")
+    shared = [name for name in _unused_columns(source, reading) if name in raw_extras]
+    return RecordsInput(source, _also_keeping(reading, shared), None if key is None else keys.read(key), key)
+
+
+def release_input(
+    source: Source, key: Source | None, raw_source: Source, reading: ReadWithExtras
+) -> tuple[RecordsInput | CountsInput, ReadWithExtras]:
+    """And how to read the raw data: with each further column that the two have in common."""
+    raw_extras = _unused_columns(raw_source, reading)
+    roles = {}
+    with contextlib.suppress(InputError):  # Records may come in layouts that counts never have.
+        header = sources.read_as_it_is(source, header_only=True).column_names
+        roles = counts_file.roles_of(header, raw_extras + reading.extra_columns())
+    if not roles:
+        records = _records_input(source, key, reading, raw_extras)
+        return records, dataclasses.replace(reading, keep=records.reading.keep)
+    if key is not None:
+        raise InputError("--key would be ignored: the release holds counts, which have no records. Leave it out.")
+    for name in set(reading.extra_columns()) - set(header):
+        raise InputError(f"--keep={name} is not a column of the release. Leave it out: those that it has are found.")
+    shared = [name for name in header if name in raw_extras and name not in roles.values()]
+    return CountsInput(source, CountsFile(sources.read_as_it_is(source), roles)), _also_keeping(reading, shared)
 
 
 def as_the_key_has_it(raw: RawInput, release: Whole, key: pa.Table) -> tuple[Whole, dict[str, Any], keys.Origins]:

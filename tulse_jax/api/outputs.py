@@ -101,12 +101,12 @@ def check_key(key: str, release: str, source: str) -> None:
         raise InputError(f"{key} exists, and a key never replaces a file. Choose another --key.")
 
 
-def write_release(points: pa.Table, output: str, key: pa.Table, key_output: str | None) -> None:
+def write_release(table: pa.Table, output: str, key: pa.Table | None, key_output: str | None) -> None:
     """Neither takes its name until both are whole, and the key first, so that no release is ever without its key."""
     target = storage.locate(output)
     with storage.write_whole(target) as file:
-        tables.write_to(file, [points], target.suffix)
-        if key_output:
+        tables.write_to(file, [table], target.suffix)
+        if key is not None and key_output:
             key_target = storage.locate(key_output)
             with storage.write_whole(key_target) as key_file:
                 tables.write_to(key_file, [key], key_target.suffix)

@@ -1,6 +1,6 @@
 """The job of `launch.protect` and of `tulse_jax.protect`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,34 +14,54 @@ from tulse_jax.data import usage
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.columns import has_coordinates, names_trajectories
 from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.privacy.dummy_sets import DummyScorer
-from tulse_jax.privacy.release import Release, opened, release
+from tulse_jax.data.settings import DataSettings, ReadWithExtras
+from tulse_jax.privacy.protecting.chain import Chain, unused_strengths
+from tulse_jax.privacy.protecting.dummy_sets import DummyScorer
+from tulse_jax.privacy.protecting.records import Surroundings
+from tulse_jax.privacy.protecting.release import Release, opened, release
 from tulse_jax.privacy.settings import MECHANISMS, Protection, ReleaseSettings
+from tulse_jax.privacy.zones import Polygons
 
 
-def _unused_in_protecting(mechanism: str, columns: Mapping[str, str], options: Options) -> dict[str, str]:
-    own = MECHANISMS[mechanism]
-    strengths = {name for names in MECHANISMS.values() for name in names}
-    reasons = dict.fromkeys(strengths - set(own), f"it is not a setting of --mechanism={mechanism}")
-    reasons |= dict.fromkeys(("thinning_base", "simulated"), "it has no bearing on a release")
-    if "detector" not in options.values:
+def unused_in_protecting(chain: Chain, columns: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:
+    """Strengths aside."""
+    reasons = dict.fromkeys(("thinning_base", "simulated"), "it has no bearing on a release")
+    if "dummies" not in chain.names:
+        reasons["detector"] = "it chooses among dummies"
+    if "detector" not in values or "detector" in reasons:
         reasons["detector_model"] = "it names the class of a --detector"
-    cuts_at_stays = options.values.get("stay_hours") != 0
-    if mechanism == "noise" and cuts_at_stays:
+    if not chain.takes_polygons:
+        reasons["zones"] = "it is for cells, rare_places, flows or visits with no meters"
+    if chain.counting:
+        reasons |= dict.fromkeys(("pseudonyms", "layout"), "counts have no records")
+    if chain.counting and (chain.counting.epsilon or {"noise", "trim", "cap"}.isdisjoint(chain.names)):
+        reasons["seed"] = "these counts draw nothing, or else noise that nobody may be able to repeat"
+    cuts_at_stays = values.get("stay_hours") != 0
+    if "noise" in chain.names and cuts_at_stays:
         reasons["stay_hours"] = "under noise, a cut at a stay would give away true positions"
-    if "meters" in own:
-        reasons["cell_meters"] = f"the strength of --mechanism={mechanism} is --meters"
-    elif not cuts_at_stays or names_trajectories(columns):
+    if "noise" in chain.names or not cuts_at_stays or names_trajectories(columns):
         reasons["cell_meters"] = "it serves only to find stays, at which this input is not cut"
     return reasons | usage.unused_without_split(columns)
 
 
-def _refuse_mistaken_strength(mechanism: str, options: Options) -> None:
-    """A flagfile may hold --cell_meters for training. In one of the user's own, it may as well mean the strength."""
-    is_users_own = "cell_meters" in options.preset.values.keys() - options.preset.shipped
-    if mechanism in ("cells", "rare_places") and is_users_own and "meters" not in options.values:
-        raise InputError(f"The strength of --mechanism={mechanism} is --meters, not --cell_meters. Give it.")
+def _refuse_mistaken_strength(chain: Chain, options: Options) -> None:
+    """A flagfile may hold --cell_meters for training. From the user, it may as well mean the strength."""
+    is_users_own = "cell_meters" in options.values.keys() - (options.preset.shipped - options.named.keys())
+    if is_users_own and chain.takes_polygons and "zones" not in options.values:
+        raise InputError(
+            f"The strength of --mechanism={','.join(chain.names)} is --meters, not --cell_meters. Give it."
+        )
+
+
+def _chain_of(options: Options) -> Chain:
+    text = options.pick(Protection).mechanism
+    if not text:
+        raise InputError(f"This needs --mechanism: one or more of {', '.join(MECHANISMS)}.")
+    chain = Chain.parsed(text, options.without(unused_strengths(text)).values)
+    _refuse_mistaken_strength(chain, options)
+    if "min_people" in chain.names and options.pick(ReleaseSettings).pseudonyms:
+        raise InputError("With --pseudonyms no two people share a record, as min_people needs. Leave one out.")
+    return chain
 
 
 def _filter_detector(settings: ReleaseSettings) -> DummyScorer | None:
@@ -54,40 +74,41 @@ def _filter_detector(settings: ReleaseSettings) -> DummyScorer | None:
     return dummy_scorer(model.detector(), model.method.max_gap_seconds)
 
 
-def make_release(data: Source, options: Options, scratch_in: Folder | None = None) -> Release:
-    options.only(ReadSettings, DataSettings, Protection, ReleaseSettings)
-    mechanism = options.pick(Protection).mechanism
-    if mechanism is None:
-        raise InputError(f"This needs --mechanism: one of {', '.join(MECHANISMS)}.")
-    reading = options.pick(ReadSettings)
+def make_release(data: Source, options: Options, scratch_in: Folder | None = None, needs_key: bool = False) -> Release:
+    options.only(ReadWithExtras, DataSettings, Protection, ReleaseSettings)
+    chain = _chain_of(options)
+    if needs_key and chain.counting:
+        raise InputError("--key would be ignored: counts have no records. Leave it out.")
+    reading = options.pick(ReadWithExtras)
     columns = sources.columns_of(data, reading)
     if not has_coordinates(columns):
         raise InputError("Protection needs coordinates, and this input has place identifiers.")
-    _refuse_mistaken_strength(mechanism, options)
-    options = options.without(_unused_in_protecting(mechanism, columns, options))
-    protection = options.pick(Protection)
+    options = options.without(unused_in_protecting(chain, columns, options.values))
     releasing = options.pick(ReleaseSettings)
     preparing = options.pick(DataSettings)
-    filter_detector = _filter_detector(releasing)
+    polygons = Polygons.read(releasing.zones) if releasing.zones else None
+    around = Surroundings(reading.timezone, polygons, preparing.box_degrees(), _filter_detector(releasing))
 
-    is_noise = mechanism == "noise"
-    is_replay = mechanism == "dummies" and protection.generator == "replay"
-    needs_user = releasing.pseudonyms or mechanism == "rare_places" or is_replay
     folder = None if scratch_in is None else storage.locate(scratch_in)
-    with opened(data, reading, preparing, folder, needs_user, for_noise=is_noise) as found:
+    needs_user = releasing.pseudonyms or chain.needs_users
+    with opened(data, reading, preparing, folder, needs_user, for_noise="noise" in chain.names) as found:
         whole = found.whole(ties_in_file_order=True)
-    box_degrees = preparing.box_degrees() if is_noise else None
-    return release(whole, protection, releasing, reading.timezone, box_degrees, filter_detector)
+    return release(whole, chain.with_ends() if releasing.layout == "trips" else chain, releasing, around)
 
 
 def protect(
     data: Source,
-    mechanism: str | None = None,
+    mechanism: Sequence[str] | str | None = None,
     *,
     meters: float | None = None,
     hours: float | None = None,
     min_users: int | None = None,
     k: int | None = None,
+    min_people: int | None = None,
+    epsilon: float | None = None,
+    zones: Folder | None = None,
+    keep: Sequence[str] | str | None = None,
+    layout: str | None = None,
     generator: Any = None,
     detector: Any = None,
     pseudonyms: bool | None = None,
@@ -96,16 +117,22 @@ def protect(
     preset: PresetLike = None,
     quiet: bool = False,
     **settings: Any,
-) -> tuple[pa.Table, pa.Table]:
-    """The protected points, and the key to their identifiers, which must never be published.
+) -> tuple[pa.Table, pa.Table | None]:
+    """The table to publish, and the key to its identifiers, which must never be published. Counts have no key.
 
     Args:
         data: A path, a glob, or a pandas, Polars or Arrow table.
-        mechanism: cells, times, noise, rare_places, dummies or none.
-        meters: For cells and rare_places, a cell's side. For noise, the mean distance moved (500).
-        hours: For times, the step (24).
+        mechanism: Steps in order, as a list or as in "ends,cells:meters=2000,no_dates,min_people:k=10". `tulse protect
+            --help` lists them.
+        meters: A cell's side, the mean distance that noise moves a point, or the mean distance that trim cuts.
+        hours: For times, the step (24). For flows and visits, the period.
         min_users: For rare_places, the visitors that a place needs (5).
-        k: Dummies for each trajectory (4).
+        k: Dummies for each trajectory (4), or for min_people, how many must share a record (10).
+        min_people: For flows and visits, drop the rows that fewer people share.
+        epsilon: For flows and visits, differential privacy for a whole person.
+        zones: A GeoJSON file of polygons, in place of square cells.
+        keep: Further columns to publish.
+        layout: "points", or "trips" for one row with the two ends of each.
         generator: For dummies, a name ("adtga"), "module:Class", or a class or an instance of your own.
         detector: For dummies, a trained detector or its work folder. Keeps those that fool it best.
         pseudonyms: Also give each person one random identifier. It makes linking far easier.
@@ -119,8 +146,18 @@ def protect(
     >>> points, key = tulse_jax.protect(tulse_jax.simulate(users=3), "noise", meters=300, quiet=True)
     >>> points.column_names, len(points)
     (['trajectory', 'time', 'latitude', 'longitude'], 600)
+    >>> flows, _ = tulse_jax.protect(tulse_jax.simulate(), "flows", meters=5000, min_people=10, quiet=True)
+    >>> flows.column_names[:2], flows.column_names[-1]
+    (['origin', 'destination'], 'trips')
     """
-    strengths = {"mechanism": mechanism, "meters": meters, "hours": hours, "min_users": min_users, "k": k}
+    strengths: dict[str, Any] = {
+        "mechanism": mechanism,
+        "meters": meters,
+        "hours": hours,
+        "min_users": min_users,
+        "k": k,
+    }
+    strengths |= {"min_people": min_people, "epsilon": epsilon, "zones": zones, "keep": keep, "layout": layout}
     others = {"generator": generator, "pseudonyms": pseudonyms, "timezone": timezone, "seed": seed}
     is_model = hasattr(detector, "method")
     others |= (
@@ -129,4 +166,4 @@ def protect(
     with silenced(quiet):
         made = make_release(data, Options.of(settings | strengths | others, preset))
         say(made.statement)
-    return made.points, made.key
+    return made.table, made.key

@@ -4,13 +4,13 @@ import dataclasses
 
 from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.published import PUBLISHED
-from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
+from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings, ReadWithExtras
 from tulse_jax.dummies.settings import DETECTORS, DetectSettings
 from tulse_jax.linking.settings import LINKERS, LinkSettings
 from tulse_jax.privacy.settings import AuditSettings, Protection, ReleaseSettings
 from tulse_jax.training.settings import MachineSettings, MonitorSettings
 
-PATHS = ("input", "output", "workdir", "gallery", "key", "release", "detector")
+PATHS = ("input", "output", "workdir", "gallery", "key", "release", "detector", "zones")
 """An empty one is more likely an unset variable than the current folder."""
 
 
@@ -100,4 +100,5 @@ ALL_GROUPS = (
     Protection,
     ReleaseSettings,
     AuditSettings,
+    ReadWithExtras,
 )

@@ -30,6 +30,8 @@ class Whole:
     copies: np.ndarray
     """The trajectories that repeat another, if that was asked, and next the group of each."""
     copy_group: np.ndarray
+    extra_values: dict[str, pa.Table]
+    """By the name of each column that is carried over: its distinct `text`, in order of `code`."""
 
     @property
     def has_users(self) -> bool:
@@ -52,6 +54,7 @@ class Whole:
             self.names.filter(mask),
             np.cumsum(mask)[self.copies[is_kept]] - 1,
             self.copy_group[is_kept],
+            self.extra_values,
         )
 
 
@@ -72,7 +75,10 @@ class Loaded:
         summary.report_reading(self.describe())
 
     def describe(self) -> dict:
-        return self.points.describe() | {"dropped": dict(self.points.dropped + self.dropped)}
+        return self.points.describe() | {
+            "dropped": dict(self.points.dropped + self.dropped),
+            "unused_columns": list(self.points.unused_columns),
+        }
 
     def whole(self, with_copies: bool = False, ties_in_file_order: bool = False) -> Whole:
         parts: list[Segmented] = []
@@ -93,6 +99,7 @@ class Loaded:
             pa.concat_arrays([part.users for part in parts]),
             pa.concat_arrays([part.names for part in parts]),
             *finder.groups()[:2],
+            self.points.extra_values(),
         )
 
 

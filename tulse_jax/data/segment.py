@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tulse_jax.core import ragged
 from tulse_jax.data import grid
 from tulse_jax.data.clock import HOUR_US, SECOND_US, UTC_TIMESTAMP
+from tulse_jax.data.reader.columns import extras_among
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
 
@@ -107,7 +108,9 @@ def segment(
     if not named:
         starts = cut(time_us, cell, starts, settings)
     kept = thin(time_us, starts | ragged.changes(cell), settings.thinning_base)
-    found = Trajectories(user[starts], ragged.run_lengths(starts), time_us, latitude, longitude, cell, kept)
+    extra_roles = extras_among(points.column_names)
+    extras = np.column_stack([points[role] for role in extra_roles])[fresh] if extra_roles else None
+    found = Trajectories(user[starts], ragged.run_lengths(starts), time_us, latitude, longitude, cell, kept, extras)
     trajectories_per_user = np.bincount(found.user)
     names = given_names.take(given[starts]) if named else pa.array(ragged.positions(trajectories_per_user))
 

@@ -46,6 +46,17 @@ class ReadSettings(Settings):
         except (KeyError, ValueError, OSError):
             raise InputError(f"--timezone={self.timezone} is not a zone such as Europe/Paris.") from None
 
+    def extra_columns(self) -> list[str]:
+        return []
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadWithExtras(ReadSettings):
+    keep: str | None = setting(None, "Further columns to publish, with commas between. Every check counts them.")
+
+    def extra_columns(self) -> list[str]:
+        return list(dict.fromkeys(name.strip() for name in (self.keep or "").split(",") if name.strip()))
+
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings(Settings):

@@ -42,6 +42,8 @@ class Trajectories:
     """Of the grid, or a hash of the place's identifier."""
     kept: Bool[np.ndarray, " points"]
     """Whether thinning keeps the point."""
+    extras: Integer[np.ndarray, "points columns"] | None = None
+    """For each column that is carried over, a hash of its value."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -90,6 +92,17 @@ class Trajectories:
     def end_us(self) -> Integer[np.ndarray, " trajectories"]:
         return self.time_us[self.offsets[1:] - 1]
 
+    def extras_at(self, points: np.ndarray) -> Integer[np.ndarray, "... columns"]:
+        return np.zeros((*points.shape, 0), np.int64) if self.extras is None else self.extras[points]
+
+    def signatures(self) -> Integer[np.ndarray, " trajectories"]:
+        """Equal for those whose every time, place and extra value is. None may be empty."""
+        place = (self.latitude.view(np.int64), self.longitude.view(np.int64)) if self.has_coordinates else (self.cell,)
+        extras = () if self.extras is None else self.extras.T
+        return np.add.reduceat(
+            ragged.mix(ragged.positions(self.lengths), self.time_us, *place, *extras), self.offsets[:-1]
+        )
+
     def take(self, rows: np.ndarray) -> Self:
         """Some trajectories, by index or by mask."""
         lengths = self.lengths[rows]
@@ -118,14 +131,18 @@ class Trajectories:
     def thinned(self) -> Self:
         return self if self.kept.all() else self.only_points(self.kept)
 
+    def _of_points(self) -> dict[str, np.ndarray]:
+        return {name: values for name in (*POINT_TYPES, "extras") if (values := getattr(self, name)) is not None}
+
     def with_points(self, points: np.ndarray, user: np.ndarray, lengths: np.ndarray) -> Self:
-        return type(self)(user, lengths, **{name: getattr(self, name)[points] for name in POINT_TYPES})
+        return type(self)(user, lengths, **{name: values[points] for name, values in self._of_points().items()})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         if not parts:
             return cls.from_table(SCHEMA.empty_table())
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in dataclasses.fields(cls)))
+        names = ["user", "lengths", *parts[0]._of_points()]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
     @classmethod
     def from_table(cls, table: pa.Table, users: pa.Array | None = None) -> Self:

@@ -90,11 +90,38 @@ class Learned(TypedDict):
     jitter_seconds: float
 
 
-class ReleaseResult(TypedDict):
-    """What a release gives away, and what it costs. The linking figures are None where the data is too small."""
+class Usefulness(TypedDict):
+    """At the holder's zones and periods. The middle four are overlaps. None where the raw data has no flows."""
+
+    score: float
+    flows: float | None
+    places: float
+    hours: float
+    lengths: float | None
+    busiest_order: float
+    trips_kept: float
+
+
+class Judged(TypedDict):
+    """What a release gives away, and what it is good for."""
 
     exposed: Exposed
     attackers: dict[str, AttackerResult]
+    usefulness: Usefulness
+    flows: NotRequired[list[list[float]]]
+    """Its busiest: two latitudes and longitudes, and the trips. Only one that passes keeps them."""
+
+
+class TableResult(Judged):
+    knowing_all_others: AttackerResult
+    """Membership, for one who can subtract everybody else. `exposed` leaves it out."""
+    rows: int
+    is_exact: bool
+
+
+class ReleaseResult(Judged):
+    """Of records. The linking figures are None where the data is too small."""
+
     pooled: Rate | None
     """Under the release's pseudonyms, or else had each person one. So is the top place."""
     single: Rate | None
@@ -111,6 +138,7 @@ class ReleaseResult(TypedDict):
 
 class TrialResult(ReleaseResult):
     name: str
+    mechanism: str
     settings: dict[str, Any]
     dummies: NotRequired[DummyResult]
 
@@ -127,6 +155,20 @@ class KeyResult(TypedDict):
     """Of the records that can be matched, those whose person a given key confirms."""
 
 
+class Recommendation(TypedDict):
+    mechanism: str | None
+    """What to give `protect`."""
+    reason: str
+    """found, too_few_people, nothing_qualifies, no_users, no_coordinates or not_tried."""
+    max_risk: float
+    least_people: int
+    """With fewer, no interval can end within `max_risk`."""
+    confirmed: dict[str, Any] | None
+    """Its `Judged` on a fresh draw."""
+    private_mechanism: str | None
+    """The most useful that qualifies and has differential privacy."""
+
+
 class Findings(TypedDict):
     """An attack is None where the data is too small for it."""
 
@@ -135,5 +177,8 @@ class Findings(TypedDict):
     same_period: AttackResult | None
     past_only: AttackResult | None
     protections: list[TrialResult]
+    candidates: list[dict[str, Any]]
+    """Further chains: a `Judged` and its `mechanism`, or that and why it was `refused`."""
+    recommendation: Recommendation
     release: dict[str, Any] | None
     """Of a file that was given: a `ReleaseResult` if it could be judged, its `KeyResult`, and its size."""

@@ -15,13 +15,17 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.settings import listed
 from tulse_jax.linking.evidence.gallery import stamp
 from tulse_jax.linking.linker import score_all
-from tulse_jax.privacy import dummy_sets, release, unmasking
+from tulse_jax.privacy import unmasking
 from tulse_jax.privacy.attack import Linkers, as_linker_input
-from tulse_jax.privacy.dummy_sets import DummyScorer
-from tulse_jax.privacy.judging.judge import judge
+from tulse_jax.privacy.judging.judge import judge, judge_counts
 from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.protecting import counts, dummy_sets, records
+from tulse_jax.privacy.protecting.chain import Chain
+from tulse_jax.privacy.protecting.dummy_sets import DummyScorer
+from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.results import DummyResult, TrialResult
 from tulse_jax.privacy.settings import AuditSettings, Protection
+from tulse_jax.privacy.usefulness import Planner
 
 PROTECTIONS = {
     "No protection": Protection("none"),
@@ -80,8 +84,15 @@ class Trials:
     real: Trajectories
     read_for_noise: Callable[[], Trajectories]
     """Noise must not depend on true positions, so `protect` reads and cuts its input in another way for it."""
-    linkers: Linkers
+    trained: Callable[[], Linkers]
+    """Counts need none."""
+    planner: Planner
+    around: Surroundings
     seed: int
+
+    @functools.cached_property
+    def linkers(self) -> Linkers:
+        return self.trained()
 
     @functools.cached_property
     def _for_noise(self) -> tuple[Trajectories, Linkers]:
@@ -97,20 +108,33 @@ class Trials:
     def of(self, name: str, protection: Protection) -> TrialResult | None:
         """None where the data cannot take this protection, or it leaves nothing to publish."""
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-        about = {"name": name, "settings": dataclasses.asdict(protection)}
+        chain = Chain((protection,))
+        about = {"name": name, "mechanism": str(chain), "settings": dataclasses.asdict(protection)}
         try:
             if protection.mechanism == "dummies":
                 return about | self._of_dummies(protection, random, is_filtered=name == FILTERED)  # type: ignore[return-value]
-            return about | self._of_mechanism(protection, random)  # type: ignore[return-value]
+            return about | self._of_chain(chain, random, self.seed)  # type: ignore[return-value]
         except TooLittleData:
             return None
 
-    def _of_mechanism(self, protection: Protection, random: np.random.Generator) -> dict:
-        is_noise = protection.mechanism == "noise"
-        real, linkers = self._for_noise if is_noise else (self.real, self.linkers)
-        box_degrees = linkers.preparing.box_degrees() if is_noise else None
-        protected = release.applied(real, protection, random, linkers.attacker.context.timezone, box_degrees)
-        return dict(judge(real, Published.of_versions(protected, len(real)), linkers, self.seed).result)
+    def of_chain(self, chain: Chain, draw: int = 0) -> dict:
+        """Another draw has other noise, and gives the attackers other knowledge."""
+        random = np.random.default_rng([self.seed, zlib.crc32(str(chain).encode()), draw])
+        try:
+            return {"mechanism": str(chain)} | self._of_chain(chain, random, self.seed + draw)
+        except TooLittleData as error:
+            return {"mechanism": str(chain), "refused": str(error)}
+
+    def _of_chain(self, chain: Chain, random: np.random.Generator, seed: int) -> dict:
+        is_noisy = "noise" in chain.names
+        real = self._for_noise[0] if is_noisy else self.real
+        protected = records.applied(real, chain, random, self.around)
+        if chain.counting:
+            return dict(
+                judge_counts(real, counts.counted(protected.records, chain, self.around), self.planner, seed).result
+            )
+        linkers = self._for_noise[1] if is_noisy else self.linkers
+        return dict(judge(real, Published.of_protected(protected), linkers, self.planner, seed).result)
 
     def _of_dummies(self, protection: Protection, random: np.random.Generator, is_filtered: bool) -> dict:
         """In large data only a sample of the trips gets dummies, the held-out ones first."""
@@ -125,14 +149,14 @@ class Trials:
             real.take(rows), protection, real, random, detectors.filtering if is_filtered else None
         )
 
-        size = protection.k + 1
+        size = len(sets) // len(rows)
         dummies = sets.take(np.arange(len(sets)) % size > 0)
         source = np.concatenate([np.arange(len(real)), np.full(len(dummies), -1)])
         published = Published.of(Trajectories.join([real, dummies]), source, source < 0, None)
         is_unmasked = is_tested[rows] & np.isin(rows, order[:UNMASKED_SETS])
         unmasked = self._unmasked(sets.take(np.repeat(is_unmasked, size)), size, random)
         unmasked["sampled"] = len(rows) < len(real)
-        return {**judge(real, published, self.linkers, self.seed).result, "dummies": unmasked}
+        return {**judge(real, published, self.linkers, self.planner, self.seed).result, "dummies": unmasked}
 
     def _unmasked(self, sets: Trajectories, size: int, random: np.random.Generator) -> DummyResult:
         """How often the real one can be picked from each set."""

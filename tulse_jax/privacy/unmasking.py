@@ -9,7 +9,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.detect import dummy_scorer
 from tulse_jax.dummies.detector import Detector
 from tulse_jax.dummies.tracks import cut_tracks
-from tulse_jax.privacy.dummy_sets import DummyScorer
+from tulse_jax.privacy.protecting.dummy_sets import DummyScorer
 from tulse_jax.training.method import Context
 
 LEAST_TRACKS = 200

@@ -1,23 +1,17 @@
-"""The audit as one self-contained page."""
+"""The audit as one self-contained page, for a reader who is no researcher."""
 
 import base64
+import functools
 import io
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
-from tulse_jax.reporting import audit_words
-from tulse_jax.reporting.figures import new_figure
-from tulse_jax.reporting.linker_pictures import hpl_figure
+from tulse_jax.privacy.recommendation import qualifies
+from tulse_jax.reporting import audit_pictures, audit_words
 
-FAMILIES = {
-    "cells": "Coarser cells",
-    "times": "Coarser times",
-    "noise": "Noise",
-    "rare_places": "Rare places dropped",
-    "dummies": "Dummies",
-}
+RUNNERS_UP = 8
 
 
 def _embedded(figure: Figure) -> str:
@@ -26,30 +20,51 @@ def _embedded(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _trade_off(rows: list[dict[str, Any]], attack: str, title: str) -> Figure:
-    figure, [axes] = new_figure(title)
-    axes.axhline(100 * rows[0][attack]["share"], color="gray", linestyle="--", label="No protection")
-    for (mechanism, label), marker in zip(FAMILIES.items(), "osD^v", strict=True):
-        family = [row for row in rows if row["settings"]["mechanism"] == mechanism]
-        points = [100 * row["map_change"] for row in family], [100 * row[attack]["share"] for row in family]
-        axes.plot(*points, marker if mechanism == "dummies" else f"{marker}-", label=label, clip_on=False)
-    axes.set(xlabel="Change in the visit map (%)", ylabel="Still linked (%)", xlim=(-2, 102), ylim=(0, 102))
-    axes.legend(fontsize="small")
-    return figure
+def _subjects(results: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The releases that the three tests compare, by their headings."""
+    unprotected = next((row for row in results["protections"] if row["mechanism"] == "none"), None)
+    release = results["release"]
+    subjects = {
+        "Only names removed": unprotected,
+        "Recommended": results["recommendation"]["confirmed"],
+        "This release": release if release and release["exposed"] else None,
+    }
+    return {heading: row for heading, row in subjects.items() if row}
+
+
+def _most_useful(rows: list[dict[str, Any]], max_risk: float) -> list[dict[str, Any]]:
+    """Some that pass, and some that do not."""
+    ranked = sorted(rows, key=lambda row: -row["usefulness"]["score"])
+    failing, passing = ([row for row in ranked if qualifies(row, max_risk) == passes] for passes in (False, True))
+    return [row for row in ranked if row in failing[:RUNNERS_UP] + passing[:RUNNERS_UP]]
 
 
 def render(results: dict[str, Any]) -> str:
-    figures = {}
-    if same := results["same_period"]:
-        curves = {"same period": same["hpl"]}
-        figures["hpl"] = hpl_figure(curves, same["hpl_equal_risk"], "How the risk is shared")
-    if rows := results["protections"]:
-        figures["pooled"] = _trade_off(rows, "pooled", "People, from all their trips")
-        figures["single"] = _trade_off(rows, "single", "Single trips")
+    max_risk = results["recommendation"]["max_risk"]
+    subjects = _subjects(results)
+    marked = {heading: row for heading, row in subjects.items() if heading != "Only names removed"}
+    judged = [row for row in results["candidates"] if "exposed" in row]
+    rows = results["protections"] + judged
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__, "page"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters |= {"percent": audit_words.percent, "number": "{:,.0f}".format}
-    return pages.get_template("audit_page.html").render(
-        **results, words=audit_words, figures={name: _embedded(f) for name, f in figures.items()}
+    pages.filters |= {
+        "percent": audit_words.percent,
+        "number": "{:,.0f}".format,
+        "distance": audit_words.distance,
+        "in_words": functools.partial(audit_words.of_chain, has_polygons="zones" in results["files"]),
+    }
+    return pages.get_template("audit.html").render(
+        **results,
+        words=audit_words,
+        verdicts=audit_words.verdicts(results),
+        subjects=subjects,
+        marked=marked,
+        most_useful=judged if "chains" in results["settings"] else _most_useful(judged, max_risk),
+        trade_off=rows and _embedded(audit_pictures.trade_off(rows, max_risk, marked)),
+        maps={
+            heading: _embedded(audit_pictures.flow_map(row["flows"]))
+            for heading, row in marked.items()
+            if row.get("flows")
+        },
     )

@@ -1,10 +1,15 @@
 """The audit's findings in plain words, for the terminal and the page alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from tulse_jax.privacy.protecting.chain import Chain
+from tulse_jax.privacy.protecting.mechanisms import CELL_METERS
+from tulse_jax.privacy.settings import Protection
 
 LEAST_AGREEMENT = 0.8
 MOSTLY_KNOWN = 0.95
+FAKES = {"adtga": "rotated copies", "mn": "random walks", "replay": "other people's trips"}
 
 
 class Attacker(NamedTuple):
@@ -14,15 +19,17 @@ class Attacker(NamedTuple):
 
 
 ATTACKERS = {
-    "receipt": Attacker("Receipt", "one trip of the person, exactly", "narrows it to records of fewer than ten people"),
+    "receipt": Attacker(
+        "One receipt", "one trip of the person, exactly", "narrows the release to fewer than ten people"
+    ),
     "acquaintance": Attacker(
-        "Acquaintance", "two visits, to 200 m and 30 minutes", "narrows them to records of fewer than ten people"
+        "An acquaintance", "two visits, to 200 m and 30 minutes", "narrows the release to fewer than ten people"
     ),
     "other_trips": Attacker("Other trips", "other trips from the same period", "puts the right name to a new trip"),
-    "past": Attacker("The past", "earlier trips", "puts the right name to a later trip"),
-    "stranger": Attacker("Stranger", "only the release", "finds the person's most visited place, to 200 m"),
+    "past": Attacker("Earlier trips", "earlier trips", "puts the right name to a later trip"),
+    "stranger": Attacker("A stranger", "only the release", "finds the person's most visited place, to 200 m"),
     "membership": Attacker(
-        "Membership", "the person's trips, and some other people's", "tells whether the person is in the release"
+        "Who is in it", "the person's trips, and some other people's", "tells whether the person is in the release"
     ),
 }
 
@@ -36,14 +43,16 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
 
 
+def _of_matching(key: Mapping[str, Any]) -> str:
+    return (
+        f"With no key, matching found whose {percent(key['known_share'])} of the records are. "
+        f"An estimated {percent(key['wrong_share'])} of its matches are wrong."
+    )
+
+
 def _of_key(key: Mapping[str, Any]) -> list[str]:
     known = percent(key["known_share"])
     lines = []
-    if not key["given"]:
-        lines.append(
-            f"With no key, matching found whose {known} of the records are. "
-            f"An estimated {percent(key['wrong_share'])} of its matches are wrong."
-        )
     if key["known_share"] < MOSTLY_KNOWN:
         lines.append(f"Only {known} of the records have a known person, so the true exposure may be far higher.")
     if key["agreement"] is not None and key["agreement"] < LEAST_AGREEMENT:
@@ -54,18 +63,157 @@ def _of_key(key: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def of_release(release: Mapping[str, Any]) -> list[str]:
-    """The verdict, and then any doubts about it."""
-    exposed = release["exposed"]
-    if exposed is None:
-        return [
-            "The release was not judged: none of its records could be traced to a raw trip.",
-            "That does not make it safe. Give a --key that names trips of --input.",
-        ]
+class Verdict(NamedTuple):
+    is_safe: bool
+    """Within the holder's limit, against the attacks that were tried."""
+    headline: str
+    lines: Sequence[str] = ()
+    cautions: Sequence[str] = ()
+
+
+def distance(meters: float) -> str:
+    return f"{meters / 1000:.3g} km" if meters >= 1000 else f"{meters:.0f} m"
+
+
+def _period(hours: float) -> str:
+    if hours % 24:
+        return "hour" if hours == 1 else f"{hours:g} hours"
+    return "day" if hours == 24 else f"{hours / 24:g} days"
+
+
+def _of_counting(step: Protection, zones: str) -> str:
+    what = f"counts of trips between {zones}" if step.mechanism == "flows" else f"counts of visits to {zones}"
+    period = f" for each {_period(step.hours)}" if step.hours else ""
+    if step.epsilon:
+        return f"{what}{period}, with added noise (differential privacy, ε = {step.epsilon:g})"
+    return f"{what}{period}, where at least {step.min_people} people share a count"
+
+
+def _of_step(step: Protection, has_polygons: bool) -> str:
+    length = distance(step.meters or CELL_METERS)
+    zones = "your zones" if has_polygons and step.meters is None else f"zones of {length}"
+    match step.mechanism:
+        case "flows" | "visits":
+            return _of_counting(step, zones if step.meters or has_polygons else "the places as they are")
+        case "dummies":
+            kind = FAKES.get(str(step.generator), str(step.generator))
+            return f"{step.k} fake {'trip' if step.k == 1 else 'trips'} beside each real one ({kind})"
+    return {
+        "none": "only the names removed",
+        "cells": f"places blurred to {zones}",
+        "times": f"times rounded to {'the ' * (step.hours in (1, 24))}{_period(step.hours or 1)}",
+        "noise": f"points moved at random by {length}",
+        "rare_places": f"only {zones} that {step.min_users} people visit",
+        "ends": "only where trips start and end",
+        "trim": f"{length} cut from both ends",
+        "no_dates": "no dates",
+        "cap": f"at most {step.trips} trips a person",
+        "min_people": f"only trips that {step.k} people share",
+    }[str(step.mechanism)]
+
+
+def of_chain(mechanism: str, has_polygons: bool) -> str:
+    return "; ".join(_of_step(step, has_polygons) for step in Chain.parsed(mechanism).steps)
+
+
+def _exposure(exposed: Mapping[str, Any]) -> str:
     low, high = map(percent, exposed["interval"])
-    attacker = ATTACKERS[exposed["attacker"]]
-    verdict = (
-        f"The release exposes {percent(exposed['share'])} of people (95% interval {low} to {high}) "
-        f"to an attacker who knows {attacker.knows}."
+    return f"{percent(exposed['share'])} of people (between {low} and {high}, allowing for chance)"
+
+
+def _worth(usefulness: Mapping[str, Any]) -> str:
+    unit = "places" if usefulness["flows"] is None else "flows"
+    return (
+        f"It keeps {percent(usefulness['trips_kept'])} of the trips, and its map of {unit} agrees "
+        f"{percent(usefulness[unit])} with the true one."
     )
-    return [verdict, *_of_key(release["key"])]
+
+
+def _of_subtracting(judged: Mapping[str, Any]) -> list[str]:
+    if not judged.get("is_exact"):
+        return []
+    return [
+        "Its counts are exact. Somebody who knew everybody else's trips could subtract them, and so detect "
+        f"{percent(judged['knowing_all_others']['share'])} of people. So could the reader of two tables that differ by "
+        "one person. Only added noise stops that."
+    ]
+
+
+def _too_few(results: Mapping[str, Any]) -> str:
+    advice = results["recommendation"]
+    people = results["read"]["people"] or results["read"]["trips"]
+    return (
+        f"It takes {advice['least_people']:,} people to show that a release exposes at most "
+        f"{percent(advice['max_risk'])} of them, and the data has {people:,}."
+    )
+
+
+def _of_release(results: Mapping[str, Any]) -> Verdict:
+    release = results["release"]
+    if (exposed := release["exposed"]) is None:
+        cause = (
+            "None of its records could be traced to a raw trip. Give a --key that names trips of --input."
+            if "key" in release
+            else "Its counts do not match the raw data's. Give the --zones, --timezone and --input that made it."
+        )
+        return Verdict(False, "The release was not judged, and that does not make it safe.", [cause])
+    max_risk = results["recommendation"]["max_risk"]
+    doubts = _of_key(release["key"]) if "key" in release else []
+    lines = [
+        f"It exposes {_exposure(exposed)} to somebody who knows {ATTACKERS[exposed['attacker']].knows}.",
+        _worth(release["usefulness"]),
+        *([_of_matching(release["key"])] if "key" in release and not release["key"]["given"] else []),
+    ]
+    doubts += [
+        f"Its column “{name}” was not tested, and may expose people." for name in release["read"]["unused_columns"]
+    ]
+    limit = f"your limit of {percent(max_risk)}"
+    if exposed["interval"][0] > max_risk:
+        return Verdict(False, f"Do not publish this release: it exposes more people than {limit}.", lines, doubts)
+    cautions = doubts + _of_subtracting(release)
+    if exposed["interval"][1] <= max_risk and not doubts:
+        return Verdict(True, f"This release is within {limit}, against the attacks that we tried.", lines, cautions)
+    if (
+        exposed["interval"][1] > max_risk
+        and release["attackers"]["receipt"]["people"] < results["recommendation"]["least_people"]
+    ):
+        cautions.insert(0, _too_few(results))
+    return Verdict(False, f"We cannot tell whether this release is within {limit}.", lines, cautions)
+
+
+def _of_recommendation(results: Mapping[str, Any]) -> Verdict:
+    advice = results["recommendation"]
+    limit = percent(advice["max_risk"])
+    match advice["reason"]:
+        case "too_few_people":
+            return Verdict(False, "There are too few people to recommend a release.", [_too_few(results)])
+        case "nothing_qualifies":
+            mend = "Coarser zones (--zone_meters), fewer kept columns or more people may allow one."
+            return Verdict(False, f"No release that we tried is sure to expose at most {limit} of people.", [mend])
+        case "no_users":
+            return Verdict(False, "No release can be recommended without a user column.", ["Protections count people."])
+        case "no_coordinates":
+            return Verdict(False, "No release can be recommended without coordinates.")
+        case "not_tried":
+            return Verdict(False, "No protection was tried, so no release is recommended.")
+    confirmed = advice["confirmed"]
+    cautions = _of_subtracting(confirmed)
+    if cautions and advice["private_mechanism"]:
+        cautions[0] += f" The most useful release with noise is --mechanism={advice['private_mechanism']}."
+    return Verdict(
+        True,
+        f"We recommend publishing {of_chain(advice['mechanism'], 'zones' in results['files'])}.",
+        [
+            f"That exposes {_exposure(confirmed['exposed'])}, within your limit of {limit}.",
+            _worth(confirmed["usefulness"]),
+        ],
+        cautions,
+    )
+
+
+def verdicts(results: Mapping[str, Any]) -> list[Verdict]:
+    """On any release that was given, and then the recommendation, if one was sought."""
+    if not results["release"]:
+        return [_of_recommendation(results)]
+    is_sought = results["recommendation"]["reason"] != "not_tried"
+    return [_of_release(results), *[_of_recommendation(results)] * is_sought]

@@ -65,6 +65,9 @@ def of_audit(results: dict[str, Any]) -> None:
             f"In the raw data, identified {found['pooled']['share']:.0%} of people from a pseudonym's trips, "
             f"and linked {found['single']['share']:.0%} of single trips."
         )
-    if release := results.get("release"):
-        for line in audit_words.of_release(release):
-            say(line)
+    if "recommendation" not in results:  # Version 0.1.0 made none.
+        return
+    for verdict in audit_words.verdicts(results):
+        say("\n".join([verdict.headline, *verdict.lines, *verdict.cautions]))
+    if command := results["recommendation"]["command"]:
+        say(f"To make it:\n{command}")

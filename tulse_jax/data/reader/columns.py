@@ -1,7 +1,7 @@
 """Which column of a table holds what."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.settings import ReadSettings
@@ -45,9 +45,11 @@ _NAMES = {
     "end_longitude": (_trip_position(_END, _LONGITUDE),),
 }
 _TRIP_END = ("end_time", "end_latitude", "end_longitude")
+EXTRA = "extra_"
+"""The roles of the columns that are carried over are this and a number."""
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", name.casefold())
 
 
@@ -55,12 +57,16 @@ def _named_by_flag(role: str, settings: ReadSettings) -> str | None:
     return getattr(settings, f"{role}_column", None)
 
 
+def called(wanted: str, names: Sequence[str]) -> list[int]:
+    exact = [i for i, name in enumerate(names) if wanted and name.strip() == wanted]
+    return exact or [i for i, name in enumerate(names) if wanted and name.strip().lower() == wanted.lower()]
+
+
 def _matches(role: str, names: Sequence[str], settings: ReadSettings) -> list[int]:
     if (wanted := _named_by_flag(role, settings)) is not None:
-        exact = [i for i, name in enumerate(names) if wanted and name.strip() == wanted]
-        return exact or [i for i, name in enumerate(names) if wanted and name.strip().lower() == wanted.lower()]
+        return called(wanted, names)
     taken = {_named_by_flag(other, settings) for other in _NAMES}
-    free = [(i, _plain(name)) for i, name in enumerate(names) if name.strip() not in taken]
+    free = [(i, plain(name)) for i, name in enumerate(names) if name.strip() not in taken]
     by_pattern = ([i for i, name in free if re.fullmatch(pattern, name)] for pattern in _NAMES[role])
     return next(filter(None, by_pattern), [])
 
@@ -86,6 +92,26 @@ def says_utc(name: str) -> bool:
 
 def listing(names: Sequence[str]) -> str:
     return f"The columns are: {', '.join(repr(name.strip()[:40]) for name in names[:40])}."
+
+
+def extras_among(roles: Collection[str]) -> list[str]:
+    return [role for role in roles if role.startswith(EXTRA)]
+
+
+def unused(names: Sequence[str], columns: Mapping[str, str]) -> list[str]:
+    used = {name.strip() for name in columns.values()}
+    return [name.strip() for name in names if name.strip() and name.strip() not in used]
+
+
+def _extras(names: Sequence[str], roles: Mapping[str, int], settings: ReadSettings) -> dict[str, int]:
+    found = {}
+    for number, wanted in enumerate(settings.extra_columns()):
+        if len(match := called(wanted, names)) != 1:
+            raise InputError(f"--keep={wanted} must name exactly one column. {listing(names)}")
+        for role in (role for role, column in roles.items() if column == match[0]):
+            raise InputError(f"--keep={wanted} would publish the {role.replace('_', ' ')} unprotected. Leave it out.")
+        found[f"{EXTRA}{number}"] = match[0]
+    return found
 
 
 def find_columns(names: Sequence[str], settings: ReadSettings) -> dict[str, int]:
@@ -121,4 +147,5 @@ def find_columns(names: Sequence[str], settings: ReadSettings) -> dict[str, int]
         if len(match) > 1:
             choices = " and ".join(repr(names[i].strip()) for i in match)
             raise InputError(f"{choices} could each be the {role}. Choose with --{role}_column.")
-    return {role: match[0] for role, match in found.items()}
+    roles = {role: match[0] for role, match in found.items()}
+    return roles | _extras(names, roles, settings)

@@ -75,6 +75,7 @@ class Points:
         self._settings = settings
         self.keeps_duplicates = keeps_duplicates
         self.columns: dict[str, str] = {}
+        self.unused_columns: dict[str, None] = {}
         self.dropped: Counter[str] = Counter()
         self._load(source, needs_user)
         self.has_coordinates = columns.has_coordinates(self.columns)
@@ -95,10 +96,13 @@ class Points:
         database = self._database
         database.execute(values.MACROS + values.TABLE)
         database.execute("SET VARIABLE time_format = ?", [self._settings.time_format])
+        for number in range(len(self._settings.extra_columns())):
+            database.execute(f"ALTER TABLE raw ADD {columns.EXTRA}{number} VARCHAR")
         chunks = sources.read_chunks(source, self._settings)
         rows = 0
         for chunk in prefetched(values.normalised(chunk, self._settings) for chunk in chunks):
             self.columns = self.columns or chunk.columns
+            self.unused_columns |= dict.fromkeys(columns.unused(chunk.names, chunk.columns))
             if differing := sorted(set(chunk.columns) ^ set(self.columns)):
                 raise InputError(f"Only some of the input's files have a {differing[0]} column.")
             if "user" not in self.columns and (needs_user or not self.has_trajectories):
@@ -184,22 +188,32 @@ class Points:
             GROUP BY ALL HAVING min(fault) > 0 ORDER BY ALL"""
         ).to_arrow_table()
 
+    def extra_values(self) -> dict[str, pa.Table]:
+        """By the column's own name: each distinct `text` and its `code`, in the order of those."""
+        query = "SELECT DISTINCT {code} AS code, {role} AS text FROM raw ORDER BY code"
+        return {
+            self.columns[role]: self._database.sql(query.format(code=values.code_of(role), role=role)).to_arrow_table()
+            for role in columns.extras_among(self.columns)
+        }
+
     def partitions(self, by_label: bool = False, ties_in_file_order: bool = False) -> Iterator[pa.Table]:
         """Whole users at a time, in order of time. Points with one time go by position, unless told otherwise."""
         # Trajectory identifiers may restart in each part of a split.
         by_label = "split" in self.columns and (by_label or self.has_trajectories)
         # Adding zero turns -0.0 into 0.0, whose bits then compare equal.
         position = "latitude + 0 AS latitude, longitude + 0 AS longitude" if self.has_coordinates else "place"
+        is_one_row_a_trip = "end_time" in self.columns and "trajectory" not in self.columns
         keys = {
             '"user"': "user" in self.columns,
             "coalesce(label, 0) AS label": by_label,
             "trajectory": self.has_trajectories,
             "time_us": True,
             "is_end": "end_time" in self.columns,
-            '"row"': ties_in_file_order,
+            '"row"': ties_in_file_order and not is_one_row_a_trip,
         }
+        extras = [f"{values.code_of(role)} AS {role}" for role in columns.extras_among(self.columns)]
         varying = [key for key, present in keys.items() if present]
-        query = f"SELECT {', '.join(varying)}, {position} FROM judged WHERE fault = 0 ORDER BY ALL"
+        query = f"SELECT {', '.join([*varying, position, *extras])} FROM judged WHERE fault = 0 ORDER BY ALL"
         limit_mb = self._settings.memory_limit_mb
         with self._database.cursor() as cursor:
             batches = cursor.sql(query).to_arrow_reader(_PARTITION_POINTS_PER_MB * limit_mb)

@@ -20,6 +20,7 @@ from typing import IO, Any
 from xml.etree import ElementTree
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from etils import epath
 
 from tulse_jax.core import storage, workdir
@@ -183,10 +184,36 @@ def read_chunks(source: Source, settings: ReadSettings) -> Generator[Chunk]:
                 yield _labelled(chunk, str(file.part)) if split_into_files else chunk
 
 
+def first_chunk(source: Source, settings: ReadSettings) -> Chunk:
+    with contextlib.closing(read_chunks(source, settings)) as chunks:
+        return next(chunks, Chunk(pa.table({}), {}))
+
+
 def columns_of(source: Source, settings: ReadSettings) -> dict[str, str]:
     """Role to the input's name for it, from its first rows alone."""
-    with contextlib.closing(read_chunks(source, settings)) as chunks:
-        return next((chunk.columns for chunk in chunks), {})
+    return first_chunk(source, settings).columns
+
+
+def read_as_it_is(source: Source, header_only: bool = False) -> pa.Table:
+    """One table that holds no points, such as a key or counts."""
+    if not is_path(source):
+        return tables.as_arrow(source)
+    file, *others = list_files(source)
+    if others:
+        raise InputError(f"{source} must be one file.")
+    with file.blamed():
+        if file.kind != "parquet":
+            return text.read_as_texts(file.open, 0 if header_only else None)
+        with file.open() as stream:
+            return pq.read_schema(stream).empty_table() if header_only else pq.read_table(stream)
+
+
+def sha256_of(source: Source, settings: ReadSettings) -> str:
+    """Of one file, what `sha256sum` prints. Of anything else, its fingerprint."""
+    if not is_path(source) or not (path := storage.locate(source)).exists() or path.is_dir():
+        return fingerprint(source, settings)
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _read_file(file: File, settings: ReadSettings) -> Iterator[Chunk]:

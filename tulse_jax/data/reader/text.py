@@ -65,6 +65,19 @@ def _header(lines: list[str], settings: ReadSettings) -> tuple[list[str], str, i
         ) from None
 
 
+def read_as_texts(open_bytes: Opener, most_rows: int | None = None) -> pa.Table:
+    """A small table whose first line is its header, such as a key."""
+    with io.TextIOWrapper(open_bytes(), _encoding(open_bytes), newline="") as text:
+        header = text.readline(MAX_LINE_BYTES).lstrip("\ufeff")
+        try:
+            delimiter = csv.Sniffer().sniff(header.replace('"', ""), DELIMITERS).delimiter
+            names, *rows = csv.reader([header, *itertools.islice(text, most_rows)], delimiter=delimiter)
+            columns = list(zip(names, *(row for row in rows if any(row)), strict=True))
+        except (csv.Error, ValueError):
+            raise InputError("This is not a table with a header, and as many values in each row.") from None
+    return pa.table({name.strip(): pa.array(map(str.strip, values), pa.string()) for name, *values in columns})
+
+
 def read_text(open_bytes: Opener, settings: ReadSettings) -> Iterator[Chunk]:
     encoding = _encoding(open_bytes)
     with io.TextIOWrapper(open_bytes(), encoding) as text:

@@ -59,10 +59,10 @@ CREATE MACRO respelled(text) AS regexp_replace(regexp_replace(regexp_replace(reg
 
 TABLE = """
 CREATE TABLE raw (
-    "user" VARCHAR, trajectory VARCHAR, label TINYINT, latitude DOUBLE, longitude DOUBLE, place BIGINT,
+    is_end BOOLEAN, "user" VARCHAR, trajectory VARCHAR, label TINYINT, latitude DOUBLE, longitude DOUBLE, place BIGINT,
     time_us BIGINT,        -- Read day-first where that is a question,
     month_first_us BIGINT, -- and then this is the other reading.
-    either_order BOOLEAN, zoned BOOLEAN, counted BOOLEAN, excused BOOLEAN, time_text VARCHAR, is_end BOOLEAN)
+    either_order BOOLEAN, zoned BOOLEAN, counted BOOLEAN, excused BOOLEAN, time_text VARCHAR)
 """
 
 
@@ -136,6 +136,11 @@ def _time(kind: pa.DataType, text: str, is_utc: bool, settings: ReadSettings) ->
     )
 
 
+def code_of(text: str) -> str:
+    """A number for a text, which depends on no other row."""
+    return f"(md5_number_lower({text}) >> 1)::BIGINT"
+
+
 def select_points(chunk: Chunk, settings: ReadSettings, end: str = "", first_number: int | None = None) -> str:
     """A query over the view `chunk`. With `end="end_"` it takes the second point of each trip.
 
@@ -164,7 +169,7 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "", first_num
             trajectory = f"({first_number} + row_number() OVER ())::VARCHAR"
     labels = " ".join(f"WHEN lower({text('split')}) IN {words} THEN {part:d}" for part, words in _LABELS.items())
     label = f"CASE {labels} END" if "split" in roles else "0"
-    place = f"(md5_number_lower({text('place')}) >> 1)::BIGINT" if "place" in roles else "0"
+    place = code_of(text("place")) if "place" in roles else "0"
 
     when = f'"{end}time"'
     typed = pa.types.is_timestamp(schema.field(end + "time").type)
@@ -178,8 +183,10 @@ def select_points(chunk: Chunk, settings: ReadSettings, end: str = "", first_num
     for step in steps:
         source = f"SELECT *, {step} FROM ({source})"
     excused = f"{when} IS NULL" if chunk.untimed_is_normal else "false"
+    extras = columns.extras_among(chunk.table.column_names)
+    extra_values = "".join(f", coalesce({text(role)}, '') AS {role}" for role in extras)
     parsed = f"""SELECT {text("user")}, {trajectory}, {label}, {coordinate("latitude", 2)},
-        {coordinate("longitude", 1)}, {place}, {time}, {excused}, {when} FROM ({source})"""
+        {coordinate("longitude", 1)}, {place}, {time}, {excused}, {when}{extra_values} FROM ({source})"""
     # The text is kept only for an error message, where one may be needed.
-    return f"""SELECT * REPLACE (CASE WHEN t IS NULL OR e THEN x::VARCHAR END AS x), {bool(end)}
+    return f"""SELECT {bool(end)}, * REPLACE (CASE WHEN t IS NULL OR e THEN x::VARCHAR END AS x)
         FROM ({parsed}) AS _(u, j, l, y, z, p, t, m, e, zoned, c, excused, x)"""

@@ -10,6 +10,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging import smoothing
 from tulse_jax.privacy.judging.distortion import SAME_METERS, Distortion, Pairs, paired_points
 from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.usefulness import Purpose
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,15 +28,15 @@ class Case:
     seed: int
 
     @classmethod
-    def of(cls, raw: Trajectories, published: Published, timezone: str, seed: int) -> Self:
+    def of(cls, raw: Trajectories, published: Published, purpose: Purpose, seed: int) -> Self:
         pairs = paired_points(raw, published.records, published.source)
-        distortion = as_published = Distortion.learned(raw, published.records, pairs)
+        distortion = as_published = Distortion.learned(raw, published.records, pairs, purpose)
         if distortion.noise_meters > SAME_METERS:
             records = smoothing.denoised(raw, published)
             if records is not published.records:
                 published = dataclasses.replace(published, records=records)
-                distortion = Distortion.learned(raw, records, pairs)
-        return cls(raw, raw.user_count, published, pairs, distortion, as_published, timezone, seed)
+                distortion = Distortion.learned(raw, records, pairs, purpose)
+        return cls(raw, raw.user_count, published, pairs, distortion, as_published, purpose.periods.timezone, seed)
 
     @classmethod
     def of_unprotected(cls, raw: Trajectories, published: Published, timezone: str, seed: int) -> Self:

@@ -114,7 +114,8 @@ def _values(trips: Trajectories, distortion: Distortion, timezone: str) -> dict[
     )
     day, hour = np.divmod(clock.local_us(trips.time_us, timezone) // clock.HOUR_US, 24)
     area = trips.on_grid(max(LEAST_AREA_METERS, 2 * distortion.noise_meters)).cell
-    return {
+    extras = trips.extras_at(np.arange(len(area))).T
+    return {f"extra column {number}": codes for number, codes in enumerate(extras)} | {
         TIME_JOIN: moment,
         "time and cell": ragged.mix(moment, trips.cell),
         "cell": trips.cell,

@@ -4,18 +4,20 @@ It has a handful of parameters and remembers no trip, so learning it is the same
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Integer
-from scipy import spatial
 
 from tulse_jax.core import ragged
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.gallery import stamp
-from tulse_jax.privacy.mechanisms import DECIMALS
+from tulse_jax.privacy.periods import Periods, undated_us
+from tulse_jax.privacy.usefulness import Purpose
+from tulse_jax.privacy.zones import OUTSIDE, Nearest, Zones, cells_centred_at
 
 SAMPLED_POINTS = 20_000
 SAME_METERS = 1.0
@@ -27,9 +29,10 @@ POINTS_PER_ZONE = 1.2
 CLEAR_GAIN = 0.5
 """A rule of rounding must leave at most this share of the error that a plain shift leaves."""
 LEAST_PERIOD_SECONDS = 5
-GRID_DIGITS = (2, 3)
 
 Rule = Callable[[np.ndarray], np.ndarray]
+TimeRule = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From each point's time, and that of its trip's start."""
 
 
 class Pairs(NamedTuple):
@@ -77,52 +80,59 @@ def _moved_by(offset_meters: np.ndarray) -> Rule:
     return lambda degrees: grid.at_meters(offset_meters, degrees)
 
 
-def _to_cell_center(meters: float) -> Rule:
+def _to_center(zones: Zones) -> Rule:
     def rule(degrees: np.ndarray) -> np.ndarray:
-        latitude, longitude = degrees.T
-        return np.stack(grid.cell_center(grid.cell_index(latitude, longitude, meters), meters), -1).round(DECIMALS)
+        zone = zones.of(degrees)
+        return np.where(zone[:, None] == OUTSIDE, degrees, zones.centers(zone))
 
     return rule
 
 
-def _zone_rules(records: Trajectories, moved: Rule) -> Iterator[Rule]:
-    """The nearest published position, which is exact for rounded decimals, and the centre of a cell of our grid."""
+def _zone_rules(records: Trajectories, moved: Rule, likely: Zones) -> Iterator[tuple[Rule, Zones]]:
+    """The centre of a cell or of one of the holder's zones, or the nearest published position."""
     some = slice(None, None, ragged.stride_for(len(records.cell), MOST_ZONES * 10))
     distinct = np.unique(records.latitude[some] + 1j * records.longitude[some])
     if len(distinct) > min(MOST_ZONES, len(records.cell[some]) / POINTS_PER_ZONE):
         return
-    rows_apart_meters = np.diff(np.unique(distinct.real)) * grid.METERS_PER_DEGREE
-    if len(rows_apart_meters) and (height := rows_apart_meters.min()) >= SAME_METERS:
-        yield from (_to_cell_center(float(f"{height:.{digits}g}")) for digits in GRID_DIGITS)
-    zones = np.stack([distinct.real, distinct.imag], -1)
-    tree = spatial.KDTree(grid.earth_centered_meters(*zones.T).T)
-    yield lambda degrees: zones[tree.query(grid.earth_centered_meters(*moved(degrees).T).T)[1]]
+    positions = np.stack([distinct.real, distinct.imag], -1)
+    yield from ((_to_center(zones), zones) for zones in (cells_centred_at(positions), likely) if zones)
+    nearest = Nearest(positions)
+    yield lambda degrees: _to_center(nearest)(moved(degrees)), nearest
 
 
-def _period_rules(records: Trajectories) -> Iterator[Rule]:
-    """The published time just before, just after, or nearest."""
+def _same_time(time_us: np.ndarray, start_us: np.ndarray) -> np.ndarray:
+    return time_us
+
+
+def _period_rules(records: Trajectories, timezone: str) -> Iterator[tuple[TimeRule, Periods]]:
+    """The hour with no date, or the published time just before, just after, or nearest."""
     times_us = np.unique(records.time_us)
     if np.gcd.reduce(np.diff(times_us)) in range(1, LEAST_PERIOD_SECONDS * clock.SECOND_US):
         return
+    yield functools.partial(undated_us, timezone=timezone), Periods(1, False, timezone)
+    periods = Periods(np.diff(times_us).min() / clock.HOUR_US if len(times_us) > 1 else None, timezone=timezone)
     midpoints_us = times_us[:-1] + np.diff(times_us) // 2
-    yield lambda time_us: times_us.take(np.searchsorted(times_us, time_us, "right") - 1, mode="clip")
-    yield lambda time_us: times_us.take(np.searchsorted(times_us, time_us), mode="clip")
-    yield lambda time_us: times_us[np.searchsorted(midpoints_us, time_us, "right")]
+    yield lambda time_us, _: times_us.take(np.searchsorted(times_us, time_us, "right") - 1, mode="clip"), periods
+    yield lambda time_us, _: times_us.take(np.searchsorted(times_us, time_us), mode="clip"), periods
+    yield lambda time_us, _: times_us[np.searchsorted(midpoints_us, time_us, "right")], periods
 
 
-def _best_rule(shift: Rule, roundings: Iterator[Rule], errors: Callable[[Rule], np.ndarray], exact: float) -> Rule:
+def _best_rule(shift: Callable, roundings: Iterator[tuple], errors: Callable, exact: float) -> tuple[Any, Any]:
+    """And what it rounds to, if it does."""
     error_of_shift = errors(shift).mean()
     if error_of_shift < exact:
-        return shift
-    best = min(roundings, key=lambda rule: errors(rule).mean(), default=shift)
-    return best if errors(best).mean() < CLEAR_GAIN * error_of_shift else shift
+        return shift, None
+    best = min(roundings, key=lambda rounding: errors(rounding[0]).mean(), default=(shift, None))
+    return best if errors(best[0]).mean() < CLEAR_GAIN * error_of_shift else (shift, None)
 
 
 @dataclasses.dataclass(frozen=True)
 class Distortion:
     place_rule: Rule = _unchanged
-    time_rule: Rule = _unchanged
-    is_zoned: bool = False
+    time_rule: TimeRule = _same_time
+    zones: Zones | None = None
+    periods: Periods | None = None
+    keeps_only_ends: bool = False
     noise_meters: float = 0.0
     """The mean distance that the rule for places leaves unexplained, judged by the median."""
     jitter_seconds: float = 0.0
@@ -132,33 +142,39 @@ class Distortion:
     """This and the last are means, before any rule."""
 
     @classmethod
-    def learned(cls, raw: Trajectories, records: Trajectories, pairs: Pairs) -> "Distortion":
+    def learned(cls, raw: Trajectories, records: Trajectories, pairs: Pairs, purpose: Purpose) -> "Distortion":
         before = raw.degrees_at(pairs.raw)
         after = records.degrees_at(pairs.published)
         before_us = raw.time_us[pairs.raw]
+        start_us = raw.start_us[np.searchsorted(raw.offsets, pairs.raw, "right") - 1]
         after_us = records.time_us[pairs.published]
 
         def error_meters(rule: Rule) -> Float[np.ndarray, " pairs"]:
             return grid.distance_meters(rule(before), after)
 
-        def error_seconds(rule: Rule) -> Float[np.ndarray, " pairs"]:
-            return np.abs(rule(before_us) - after_us) / clock.SECOND_US
+        def error_seconds(rule: TimeRule) -> Float[np.ndarray, " pairs"]:
+            return np.abs(rule(before_us, start_us) - after_us) / clock.SECOND_US
 
         moved = _moved_by(np.median(grid.local_meters(after, before), 0))
         shift_us = int(np.median(after_us - before_us))
-        place_rule = _best_rule(moved, _zone_rules(records, moved), error_meters, SAME_METERS)
-        time_rule = _best_rule(lambda time_us: time_us + shift_us, _period_rules(records), error_seconds, exact=1)
+        place_rule, zones = _best_rule(moved, _zone_rules(records, moved, purpose.zones), error_meters, SAME_METERS)
+        roundings = _period_rules(records, purpose.periods.timezone)
+        time_rule, periods = _best_rule(lambda time_us, _: time_us + shift_us, roundings, error_seconds, exact=1)
         return cls(
             place_rule,
             time_rule,
-            is_zoned=place_rule is not moved,
+            zones,
+            periods,
+            keeps_only_ends=bool(records.lengths.max() <= 2),
             noise_meters=MEAN_OVER_MEDIAN * float(np.median(error_meters(place_rule))),
             jitter_seconds=float(np.median(error_seconds(time_rule))),
             moved_meters=float(error_meters(_unchanged).mean()),
-            shifted_seconds=float(error_seconds(_unchanged).mean()),
+            shifted_seconds=float(error_seconds(_same_time).mean()),
         )
 
     def expected(self, trips: Trajectories) -> Trajectories:
         """As they would be published, less any noise."""
-        timed = dataclasses.replace(trips, time_us=self.time_rule(trips.time_us))
+        trips = trips.spread(2) if self.keeps_only_ends else trips
+        time_us = self.time_rule(trips.time_us, np.repeat(trips.start_us, trips.lengths))
+        timed = dataclasses.replace(trips, time_us=time_us)
         return timed if self.place_rule is _unchanged else timed.at(self.place_rule(trips.degrees))

@@ -1,4 +1,4 @@
-"""From raw data, a release and its key to the risk."""
+"""From raw data and a release, of records with their key or of counts, to the risk."""
 
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
@@ -7,28 +7,46 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.privacy import risk, utility
+from tulse_jax.privacy import risk, usefulness
 from tulse_jax.privacy.attack import Hits, Linkers
-from tulse_jax.privacy.judging import acquaintance, chains, linkage, membership, receipt, stranger
+from tulse_jax.privacy.judging import (
+    acquaintance,
+    chains,
+    linkage,
+    membership,
+    ranker,
+    receipt,
+    stranger,
+    table_attacks,
+)
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.published import Published
-from tulse_jax.privacy.results import ATTACKERS, Learned, ReleaseResult
+from tulse_jax.privacy.judging.table import Table
+from tulse_jax.privacy.results import ATTACKERS, Learned, ReleaseResult, TableResult
+from tulse_jax.privacy.tally import Counts, Tally
+from tulse_jax.privacy.usefulness import Movement, Planner
 
 
 @dataclasses.dataclass(frozen=True)
 class Judgement:
-    result: ReleaseResult
+    result: ReleaseResult | TableResult
     outcomes: dict[str, Outcome]
     """By attacker."""
 
 
 def _singling_out(case: Case) -> dict[str, Outcome]:
     found = receipt.search(case)
+    tries = membership.attempts_by_half(found, case.people)
+    if table := Table.of_crowds(case):
+        tries = [
+            on_records | on_counts
+            for on_records, on_counts in zip(tries, table_attacks.with_sample(table), strict=True)
+        ]
     return {
         "receipt": receipt.attack(found, case.people),
         "acquaintance": acquaintance.attack(case),
-        "membership": membership.attack(found, case.people),
+        "membership": Outcome(*ranker.in_turns(np.arange(case.people), tries)),
     }
 
 
@@ -43,16 +61,16 @@ def _homes(real: Case, chain: np.ndarray | None) -> tuple[Outcome, float | None]
 def _learned(case: Case) -> Learned:
     as_published = case.as_published
     return Learned(
-        zones=as_published.is_zoned,
+        zones=as_published.zones is not None,
         noise_meters=as_published.noise_meters,
         seconds_moved=as_published.shifted_seconds,
         jitter_seconds=as_published.jitter_seconds,
     )
 
 
-def judge(raw: Trajectories, published: Published, linkers: Linkers, seed: int) -> Judgement:
+def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Planner, seed: int) -> Judgement:
     """`raw` is in order of user, and `linkers` were trained on it. At least one record has a known source."""
-    case = Case.of(raw, published, linkers.attacker.context.timezone, seed)
+    case = Case.of(raw, published, planner.purpose, seed)
     real = case.without_dummies()
     chain = chains.chained(real.published.records, case.distortion) if published.pseudonym is None else None
     # The products are small, and between them BLAS's idle threads would spin on the cores that the linker needs.
@@ -69,6 +87,8 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, seed: int) 
         outcomes["past"] = past.outcome
     outcomes = {name: outcomes[name] for name in ATTACKERS if name in outcomes}
     linked = Hits.join([fold.hits for fold in same_period]) if same_period else None
+    learned = case.as_published
+    movement = Movement.of_records(published.records, learned.zones, learned.periods, planner.purpose)
     result = ReleaseResult(
         exposed=risk.most_exposed(outcomes),
         attackers={name: risk.of_attacker(outcome) for name, outcome in outcomes.items()},
@@ -78,9 +98,41 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, seed: int) 
         top_place_error_meters=home_error_meters,
         track_error_meters=case.distortion.moved_meters,
         meters_moved=case.as_published.moved_meters,
-        map_change=utility.visit_map_change(raw, published.records),
+        map_change=usefulness.visit_map_change(raw, published.records),
         points_removed=max(0.0, 1 - len(published.records.cell) / len(raw.cell)),
         trips_removed=max(0.0, 1 - np.count_nonzero(~published.is_dummy) / len(raw)),
         learned=_learned(case),
+        usefulness=planner.usefulness(movement, len(np.unique(published.source[published.source >= 0])) / len(raw)),
+        flows=movement.busiest_flows(),
+    )
+    return Judgement(result, outcomes)
+
+
+def judge_counts(raw: Trajectories, counts: Counts, planner: Planner, seed: int) -> Judgement:
+    """Counts hold nobody's record to name or to follow home, so only two of the attackers apply."""
+    person = np.random.default_rng(seed).permutation(
+        raw.user_count
+    )  # It decides who practises, and who is in a sample.
+    tally = Tally.of(dataclasses.replace(raw, user=person[raw.user]), counts.shape)
+    table = Table.of_counts(tally, counts)
+
+    def in_turns(tries: list[ranker.Attempts]) -> Outcome:
+        won, control, method = ranker.in_turns(np.arange(len(person)), tries)
+        return Outcome(won[person], control[person], method)
+
+    won, control = table_attacks.with_receipt(table)
+    outcomes = {
+        "receipt": Outcome(won[person], control[person], "a row of fewer than ten people"),
+        "membership": in_turns(table_attacks.with_sample(table)),
+    }
+    movement = Movement.of_counts(counts)
+    result = TableResult(
+        exposed=risk.most_exposed(outcomes),
+        attackers={name: risk.of_attacker(outcome) for name, outcome in outcomes.items()},
+        usefulness=planner.usefulness(movement, tally.totals[table.values > 0].sum() / max(tally.events, 1)),
+        flows=movement.busiest_flows(),
+        knowing_all_others=risk.of_attacker(in_turns(table_attacks.with_all_others(table))),
+        rows=len(counts.values),
+        is_exact=table.is_exact,
     )
     return Judgement(result, outcomes)

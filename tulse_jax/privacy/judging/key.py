@@ -11,12 +11,14 @@ from jaxtyping import Bool, Integer
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.tables import as_text
 from tulse_jax.data.load import Whole
+from tulse_jax.data.reader import sources
 from tulse_jax.privacy.judging import recovery
 from tulse_jax.privacy.judging.published import Published
 from tulse_jax.privacy.results import KeyResult
+from tulse_jax.privacy.usefulness import Purpose
 
-NEEDED = {"trajectory": pa.string(), "original_user": pa.string(), "original_trajectory": pa.string()}
-OPTIONAL = {"user": pa.string(), "is_dummy": pa.bool_()}
+NEEDED = ("trajectory", "original_user", "original_trajectory")
+OPTIONAL = ("user", "is_dummy")
 
 
 class Origins(NamedTuple):
@@ -25,6 +27,15 @@ class Origins(NamedTuple):
     owner: Integer[np.ndarray, " records"]
     source: Integer[np.ndarray, " records"]
     is_dummy: Bool[np.ndarray, " records"]
+
+
+def read(source: sources.Source) -> pa.Table:
+    """As text."""
+    table = sources.read_as_it_is(source)
+    table = table.rename_columns([name.lower() for name in table.column_names])
+    if missing := [name for name in NEEDED if name not in table.column_names]:
+        raise InputError(f"--key needs the columns {', '.join(NEEDED)}, and lacks {missing[0]}.")
+    return pa.table({name: table[name].cast(pa.string()) for name in NEEDED + OPTIONAL if name in table.column_names})
 
 
 def _joined(columns: list) -> pa.ChunkedArray:
@@ -64,9 +75,9 @@ def by_key(data: Whole, release: Whole, key: pa.Table) -> Origins:
         owner = source = _rows_of([key["original_trajectory"]], [data.names])
     if (owner[row[row >= 0]] < 0).all():
         raise InputError("--key names nobody who is in --input. Give the data that this release was made from.")
-    is_dummy = (
-        np.array(key["is_dummy"].fill_null(False)) if "is_dummy" in key.column_names else np.zeros(len(key), bool)
-    )
+    is_dummy = np.zeros(len(key), bool)
+    if "is_dummy" in key.column_names:
+        is_dummy = np.array(pc.is_in(pc.utf8_lower(key["is_dummy"]), pa.array(["true", "1"])))
     return Origins(np.append(owner, -1)[row], np.append(source, -1)[row], np.append(is_dummy, False)[row])
 
 
@@ -86,12 +97,12 @@ def _by_majority(owner: np.ndarray, pseudonym: np.ndarray) -> np.ndarray:
     return np.where(is_known, owner, main_owner[pseudonym])
 
 
-def published_of(data: Whole, release: Whole, given: Origins | None, timezone: str) -> tuple[Published, KeyResult]:
+def published_of(data: Whole, release: Whole, given: Origins | None, purpose: Purpose) -> tuple[Published, KeyResult]:
     """A given key decides whose each record is. Matching checks it, and stands in for trips that it has wrong."""
     raw = data.individuals()
     records = release.trajectories
     pseudonym = records.user if release.has_users else None
-    matches = recovery.recovered(raw, records, timezone)
+    matches = recovery.recovered(raw, records, purpose)
     matched_owner = np.append(raw.user, -1)[matches.source]
     agreement = None
     if given is None:

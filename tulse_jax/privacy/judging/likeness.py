@@ -26,8 +26,9 @@ LEAST_SCALES = {
     "time_of_day": 1e-4,
     "weekdays": 0.1,
     "log_length": 1e-3,
+    "extras": 1e-3,
 }
-"""In seconds, metres, radians and points."""
+"""In seconds, metres, radians and points. Extra values lie scattered on a circle, where equal ones are near."""
 VIEWS = {
     "the nearest record": tuple(LEAST_SCALES),
     "a join on time": ("start_time", "end_time"),
@@ -61,6 +62,7 @@ class Sketches:
         some = trips.spread(MOST_POINTS)
         day, of_day_us = np.divmod(clock.local_us(some.time_us, timezone), clock.DAY_US)
         mean_phase = np.add.reduceat(np.exp(2j * np.pi * of_day_us / clock.DAY_US), some.offsets[:-1]) / some.lengths
+        scattered = np.exp(1j * (trips.extras_at(points[:, 0]) % 2**32))
         aspects = {
             "start_time": seconds[:, :1],
             "end_time": seconds[:, -1:],
@@ -72,6 +74,7 @@ class Sketches:
             "time_of_day": np.stack([mean_phase.real, mean_phase.imag], -1),
             "weekdays": np.bincount(some.trajectory_index * 7 + day % 7, minlength=7 * len(some)).reshape(-1, 7) * 1.0,
             "log_length": np.log(trips.lengths)[:, None],
+            "extras": np.hstack([scattered.real, scattered.imag]),
         }
         return cls(trips, meters, seconds, aspects)
 

@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 from tulse_jax.privacy.judging import ranker
-from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.ranker import Attempts, Lineup
 from tulse_jax.privacy.judging.receipt import Search
 from tulse_jax.privacy.judging.shortlists import records_owned
@@ -82,7 +81,7 @@ def _stand_ins(records: np.ndarray) -> np.ndarray:
     return order[np.minimum(np.abs(rank - 1), len(order) - 1)]
 
 
-def attack(found: Search, people: int) -> Outcome:
+def attempts_by_half(found: Search, people: int) -> list[Attempts]:
     person = np.arange(people)
     records = found.owners.sum(1)[found.candidates]
     stand_in = _stand_ins(found.owners.sum(0)[:people])
@@ -93,4 +92,4 @@ def attack(found: Search, people: int) -> Outcome:
         inside, outside = (_evidence(found, fit, counts, people) for counts in left)
         return told_apart(inside, outside, practice, {"the mean fit": 0, "the best fit": 1, "counting": 2})
 
-    return Outcome(*ranker.in_turns(person, map(attempts, ranker.halves(person), found.scores_by_half)))
+    return list(map(attempts, ranker.halves(person), found.scores_by_half))

@@ -10,19 +10,10 @@ from scipy import sparse
 
 from tulse_jax.core import ragged
 from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.privacy.protecting.records import Protected
 
 CROWD = 10
 """What so many people share exactly singles out nobody."""
-
-
-def signatures(records: Trajectories) -> Integer[np.ndarray, " records"]:
-    """Equal for records whose every published value is."""
-    place = (
-        (records.latitude.view(np.int64), records.longitude.view(np.int64))
-        if records.has_coordinates
-        else (records.cell,)
-    )
-    return np.add.reduceat(ragged.mix(ragged.positions(records.lengths), records.time_us, *place), records.offsets[:-1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,16 +29,13 @@ class Published:
     @classmethod
     def of(cls, records: Trajectories, source: np.ndarray, is_dummy: np.ndarray, pseudonym: np.ndarray | None) -> Self:
         """In an order that follows the published values alone, so that no tie is broken by the truth."""
-        signature = signatures(records)
+        signature = records.signatures()
         source = np.where(is_dummy, -1, source)
         return cls(records, source, is_dummy, pseudonym, signature).take(np.lexsort((ragged.mix(source), signature)))
 
     @classmethod
-    def of_versions(cls, protected: Trajectories, trips: int) -> Self:
-        """From what a protection returns: each of so many trips, which may be empty, followed by its dummies."""
-        rows = np.flatnonzero(protected.lengths)
-        source, version = np.divmod(rows, len(protected) // trips)
-        return cls.of(protected if protected.lengths.all() else protected.take(rows), source, version > 0, None)
+    def of_protected(cls, protected: Protected) -> Self:
+        return cls.of(protected.records, protected.source, protected.version > 0, None)
 
     def __len__(self) -> int:
         return len(self.records)

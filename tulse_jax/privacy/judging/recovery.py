@@ -15,6 +15,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging import likeness
 from tulse_jax.privacy.judging.distortion import Distortion, paired_points
 from tulse_jax.privacy.judging.likeness import LEAST_SCALES, VIEWS, Sketches
+from tulse_jax.privacy.usefulness import Purpose
 
 SAMPLE = 3000
 STRANGERS_AMONG = 12
@@ -73,8 +74,9 @@ def _matches(trips: Sketches, records: Sketches, scales: Scales, most_wrong: flo
     return Matches(np.where(distance <= limits[best], source, -1), float(wrong[best] / accepted[best]))
 
 
-def recovered(raw: Trajectories, records: Trajectories, timezone: str) -> Matches:
+def recovered(raw: Trajectories, records: Trajectories, purpose: Purpose) -> Matches:
     """First matches by guessed scales teach the protection, which gives better scales, and so on."""
+    timezone = purpose.periods.timezone
     sampled = ragged.evenly(len(records), SAMPLE)
     sample = Sketches.of(records.take(sampled), timezone)
     trips = Sketches.of(raw, timezone)
@@ -84,7 +86,7 @@ def recovered(raw: Trajectories, records: Trajectories, timezone: str) -> Matche
         rows = np.flatnonzero(seeds.source >= 0)
         source = np.full(len(records), -1)
         source[sampled] = seeds.source
-        distortion = Distortion.learned(raw, records, paired_points(raw, records, source))
+        distortion = Distortion.learned(raw, records, paired_points(raw, records, source), purpose)
         new_trips = Sketches.of(distortion.expected(raw), timezone)
         new_scales = likeness.scales_of(new_trips, seeds.source[rows], sample, rows)
         new_seeds = _matches(new_trips, sample, new_scales, WRONG_SHARE_OF_SEEDS)

@@ -9,13 +9,13 @@ from scipy import spatial
 
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.privacy import mechanisms
 from tulse_jax.privacy.judging import deconvolution, homes, ranker
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.deconvolution import Mixture
 from tulse_jax.privacy.judging.homes import PLACE_METERS, Cloud
 from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.ranker import TRAINED, Lineup
+from tulse_jax.privacy.protecting import mechanisms
 
 FOUND_METERS = 200.0
 LEAST_POINTS = 10

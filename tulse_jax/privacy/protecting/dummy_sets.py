@@ -11,8 +11,8 @@ from tulse_jax.core.errors import TooLittleData
 from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import generators
-from tulse_jax.privacy.mechanisms import DECIMALS
 from tulse_jax.privacy.settings import Protection
+from tulse_jax.privacy.zones import DECIMALS
 
 CANDIDATES_PER_DUMMY = 4
 POINTS_AT_ONCE = 200_000
@@ -162,11 +162,12 @@ def with_dummies(
     filter_detector: DummyScorer | None = None,
 ) -> Trajectories:
     """Sets of k + 1 with the real one first. With a detector, more are made and the least suspicious stay."""
-    k = protection.k
+    k = int(protection.k or 0)
+    generator = str(protection.generator)
     if filter_detector is None:
-        return _in_sets(real, k, protection.generator, everybody, random)
+        return _in_sets(real, k, generator, everybody, random)
     made = k * CANDIDATES_PER_DUMMY
-    sets = _in_sets(real, made, protection.generator, everybody, random)
+    sets = _in_sets(real, made, generator, everybody, random)
     scores = filter_detector(sets).reshape(len(real), made + 1)
     if np.isnan(scores).all():
         raise TooLittleData("--detector can score none of these trajectories: it needs GPS tracks. Leave it out.")

@@ -1,0 +1,100 @@
+"""Counts as the judge holds them: beside the raw data's own, with what each person added to them."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from tulse_jax.core import ragged
+from tulse_jax.privacy.judging.case import Case
+from tulse_jax.privacy.judging.published import CROWD
+from tulse_jax.privacy.tally import Counts, Tally, rows_among
+
+CAPS = (1, 3, 10, 30, 100)
+MOSTLY = 0.95
+
+
+def _scaled(by_person: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array(sparse.diags_array(factors) @ by_person)
+
+
+def _weighings(by_person: sparse.csr_array, is_covered: np.ndarray) -> Iterator[sparse.csr_array]:
+    """How a table may count a person: in full, once a row, up to a cap, or scaled to one length within its zones."""
+    yield by_person
+    yield by_person.sign()
+    trips = np.maximum(by_person.sum(1), 1)
+    yield from (_scaled(by_person, np.minimum(cap / trips, 1)) for cap in CAPS)
+    yield _scaled(by_person, 1 / np.sqrt(np.maximum(by_person.power(2) @ is_covered, 1)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Over the rows that the raw data has."""
+
+    by_person: sparse.csr_array
+    """[people, rows]: the true counts."""
+    values: Float[np.ndarray, " rows"]
+    """As published, or zero."""
+    added: sparse.csr_array
+    """[people, rows]: what each adds to the published value, as learned."""
+
+    @classmethod
+    def learned(cls, by_person: sparse.csr_array, values: np.ndarray, is_covered: np.ndarray) -> Self:
+        is_published = values > 0
+
+        def fitted(weights: sparse.csr_array) -> tuple[float, sparse.csr_array]:
+            totals = weights.sum(0)[is_published]
+            slope = totals @ values[is_published] / max(totals @ totals, 1e-9)
+            return np.square(slope * totals - values[is_published]).sum(), slope * weights
+
+        return cls(by_person, values, min(map(fitted, _weighings(by_person, is_covered)), key=lambda each: each[0])[1])
+
+    @classmethod
+    def of_counts(cls, tally: Tally, counts: Counts) -> Self:
+        values = np.bincount(rows_among(tally.keys, counts.keys), counts.values, len(tally.keys) + 1)[:-1]
+        zones = slice(counts.shape.zone_columns)
+        is_covered = np.asarray(np.isin(tally.keys[:, zones], counts.keys[:, zones]).all(1))
+        return cls.learned(tally.by_person, 1.0 * values, is_covered)
+
+    @classmethod
+    def of_crowds(cls, case: Case) -> Self | None:
+        """Records that many people share are a table of counts, written out."""
+        published = case.published
+        owners = published.owners_by(published.twin_group, case.people)
+        if (np.diff(owners.indptr) >= CROWD // 2)[published.twin_group].mean() < 0.5:
+            return None
+        signatures, row = np.unique(case.distortion.expected(case.raw).signatures(), return_inverse=True)
+        by_person = sparse.csr_array((np.ones(len(row)), (case.raw.user, row)))
+        published_row = ragged.find(signatures, published.signature)
+        values = np.bincount(published_row, minlength=len(signatures) + 1)[:-1]
+        return cls.learned(by_person, 1.0 * values, values > 0) if values.any() else None
+
+    @property
+    def people(self) -> np.ndarray:
+        """Of each row."""
+        return np.bincount(self.by_person.indices, minlength=len(self.values))
+
+    @property
+    def is_exact(self) -> bool:
+        is_published = self.values > 0
+        return bool(is_published.any() and np.allclose(self.added.sum(0)[is_published], self.values[is_published]))
+
+    @property
+    def least_people(self) -> int:
+        """That a row needs, if the table has such a rule, and else 1."""
+        is_published = self.values > 0
+        if not is_published.any():
+            return 1
+        least = self.people[is_published].min()
+        return int(least) if is_published[self.people >= least].mean() > MOSTLY else 1
+
+    def without(self, row: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """What rows would show without one of their people, who added so much."""
+        left = self.values[row] - added
+        least_people = self.least_people
+        least_value = 0.5 if least_people > 1 else self.values[self.values > 0].min(initial=np.inf) - 1e-6
+        stays = (left >= least_value) & ((self.people[row] > least_people) | (least_people == 1))
+        return np.where(stays, left, 0)

@@ -1,0 +1,1 @@
+"""Protecting: a `chain` of steps makes `records` or `counts`, and `release` turns those into the table to publish."""

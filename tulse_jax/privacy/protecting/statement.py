@@ -1,0 +1,124 @@
+"""What `protect` says that it did, so that nobody takes a release for safer than it is."""
+
+import numpy as np
+import pyarrow as pa
+
+from tulse_jax.data.load import Whole
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.privacy.protecting import mechanisms
+from tulse_jax.privacy.protecting.chain import Chain
+from tulse_jax.privacy.protecting.layouts import COUNT_COLUMNS
+from tulse_jax.privacy.protecting.records import Protected, Surroundings
+from tulse_jax.privacy.settings import DELTA, Protection, ReleaseSettings
+from tulse_jax.privacy.zones import Cells, Polygons
+
+CHANGED_BY = {"positions": {"cells", "noise", "rare_places"}, "times": {"times", "no_dates"}}
+SEE_POSITIONS = ("cells", "rare_places", "trim", "min_people")
+
+
+def _budget(real: Trajectories, meters: float, has_users: bool) -> str:
+    """In ASCII, which every terminal shows."""
+    epsilon = 2 / meters
+    holder = "person" if has_users else "trajectory"
+    most = int((np.bincount(real.user, real.lengths) if has_users else real.lengths).max())
+    return (
+        f"Each point has geo-indistinguishability with epsilon = {epsilon:.3g} per metre, and n points cost n times "
+        f"that: {most * epsilon:.3g} per metre for the {holder} with the most, {most:,}."
+    )
+
+
+def _zone(step: Protection, around: Surroundings) -> str:
+    match mechanisms.zones_of(step, around.polygons):
+        case Cells(meters):
+            return f"cell of {meters:g} m"
+        case Polygons():
+            return "polygon"
+    return "distinct position"
+
+
+def _counting(step: Protection, around: Surroundings) -> str:
+    zone = _zone(step, around)
+    what = f"trips from each {zone} to each other" if step.mechanism == "flows" else f"visits to each {zone}"
+    period = f", by periods of {step.hours:g} h in {around.timezone}" if step.hours else ""
+    if step.epsilon:
+        guarantee = f"epsilon = {step.epsilon:g} and delta = {step.delta or DELTA:g}"
+        return f"{what}{period}, with differential privacy for a whole person at {guarantee}"
+    return f"{what}{period}, where at least {step.min_people} people share the row"
+
+
+def _done(step: Protection, around: Surroundings) -> str:
+    to_center = f"moved to the centre of its {_zone(step, around)}"
+    match step.mechanism:
+        case "cells":
+            return f"each point {to_center}"
+        case "times":
+            return f"each time rounded down to {step.hours:g} h, in {around.timezone}"
+        case "noise":
+            return f"each point moved at random, by {step.meters:g} m on average"
+        case "rare_places":
+            return f"places with fewer than {step.min_users} visitors dropped, and each other point {to_center}"
+        case "dummies":
+            chosen = ", chosen to fool the detector" if around.filter_detector else ""
+            return f"{step.k} added to each trajectory, by {step.generator}{chosen}"
+        case "ends":
+            return "only the first and the last point of each trip kept"
+        case "trim":
+            return f"about {step.meters:g} m cut from both ends of each track"
+        case "no_dates":
+            return f"only the kind of day and the hour kept, in {around.timezone}"
+        case "cap":
+            return f"at most {step.trips} trips of each person kept, at random"
+        case "min_people":
+            return f"records dropped that fewer than {step.k} people share in every published value"
+        case "flows" | "visits":
+            return _counting(step, around)
+    return "identifiers replaced, and nothing else"
+
+
+def steps_in_words(chain: Chain, around: Surroundings) -> list[str]:
+    return [f"{step.mechanism}: {_done(step, around)}." for step in chain.steps]
+
+
+def _of_noise(chain: Chain, data: Whole) -> str:
+    first = chain.names.index("noise")
+    for name in set(SEE_POSITIONS).intersection(chain.names[:first]):
+        return f"The noise carries no guarantee, since {name} saw the true positions before it."
+    return _budget(data.trajectories, chain.steps[first].meters or 0, data.has_users)
+
+
+def of_records(protected: Protected, chain: Chain, settings: ReleaseSettings, around: Surroundings, data: Whole) -> str:
+    real = data.trajectories
+    lines = [f"Applied {line}" for line in steps_in_words(chain, around)]
+    if "noise" in chain.names:
+        lines.append(_of_noise(chain, data))
+    lengths = protected.records.lengths[protected.version == 0]
+    if removed := len(real.cell) - lengths.sum():
+        lines.append(
+            f"Removed {removed:,} of {len(real.cell):,} points, and {len(real) - len(lengths):,} whole trajectories."
+        )
+    if settings.seed is not None:
+        lines.append("Whoever learns or guesses --seed can undo all that was drawn at random.")
+    values = " and ".join(name for name, steps in CHANGED_BY.items() if steps.isdisjoint(chain.names))
+    exact = [f"the {values} of every real trajectory" if values and "dummies" in chain.names else values]
+    exact += [f"the column {name}" for name in data.extra_values]
+    grouping = ", and which trajectories are one person's" if settings.pseudonyms else ""
+    exact.append(f"which points make up a trajectory, and their order{grouping}")
+    return "\n".join([*lines, f"Stays exact: {'; '.join(filter(None, exact))}."])
+
+
+def of_counts(table: pa.Table, events: int, chain: Chain, around: Surroundings, data: Whole) -> str:
+    last = chain.steps[-1]
+    unit = COUNT_COLUMNS[str(last.mechanism)]
+    lines = [f"Applied {line}" for line in steps_in_words(chain, around)]
+    if last.epsilon:
+        lines.append(
+            "Nothing stays exact. Each person weighs alike, and the counts are scaled to an estimate of the total."
+        )
+        lines.append("Each run draws new noise, and each table that you share spends epsilon again.")
+    else:
+        lines.append(f"The rows hold {np.sum(table[unit].to_numpy()) / events:.1%} of the {events:,} {unit}.")
+        lines.append(
+            f"Stays exact: the counts{''.join(f'; the column {name}' for name in data.extra_values)}. Whoever knows "
+            "everybody else's trips, or holds a second table that overlaps this one, can subtract them."
+        )
+    return "\n".join(lines)
