@@ -150,14 +150,8 @@ def protect(
     >>> flows.column_names[:2], flows.column_names[-1]
     (['origin', 'destination'], 'trips')
     """
-    strengths: dict[str, Any] = {
-        "mechanism": mechanism,
-        "meters": meters,
-        "hours": hours,
-        "min_users": min_users,
-        "k": k,
-    }
-    strengths |= {"min_people": min_people, "epsilon": epsilon, "zones": zones, "keep": keep, "layout": layout}
+    strengths: dict[str, Any] = {"mechanism": mechanism, "meters": meters, "hours": hours, "k": k, "epsilon": epsilon}
+    strengths |= {"min_users": min_users, "min_people": min_people, "zones": zones, "keep": keep, "layout": layout}
     others = {"generator": generator, "pseudonyms": pseudonyms, "timezone": timezone, "seed": seed}
     is_model = hasattr(detector, "method")
     others |= (

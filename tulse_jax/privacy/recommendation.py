@@ -12,7 +12,11 @@ from tulse_jax.privacy.settings import AuditSettings
 
 COARSER = (2.5, 5, 10)
 """Times the side of the holder's zones."""
-GUARDS = ("min_people=10", "min_people=20", "min_people=50", "epsilon=1")
+GUARDS = (
+    *(f"min_people={people}" for people in (10, 20, 50)),
+    *(f"min_people={people}:average_below=50" for people in (10, 15, 20)),
+    "epsilon=1",
+)
 HOURS_OF_DAY_PART = 3
 
 Row = dict[str, Any]

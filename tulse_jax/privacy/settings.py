@@ -6,7 +6,7 @@ from typing import Any
 from tulse_jax.core.settings import Settings, setting
 from tulse_jax.dummies.settings import GENERATORS, check_generator, listed
 
-_COUNTING = dict.fromkeys(("meters", "hours", "min_people", "epsilon", "delta"))
+_COUNTING = dict.fromkeys(("meters", "hours", "min_people", "average_below", "epsilon", "delta"))
 MECHANISMS: dict[str, dict[str, Any]] = {
     "none": {},
     "cells": {"meters": None},
@@ -58,6 +58,9 @@ class Protection(Settings):
     )
     trips: int | None = setting(None, "cap: the most to keep of each person (10).", least=1)
     min_people: int | None = setting(None, "flows, visits: drop the rows that fewer people share.", least=2)
+    average_below: int | None = setting(
+        None, "With min_people: the rows that fewer people than this share all show their mean count.", least=3
+    )
     epsilon: float | None = setting(
         None, "flows, visits: differential privacy for a whole person.", least=0.01, most=20
     )

@@ -148,7 +148,7 @@ class Planner:
             def own_periods(start_us: np.ndarray) -> np.ndarray:
                 moments_us = self._moments_us(movement.periods, start_us)
                 own = period_of(moments_us.ravel()).reshape(moments_us.shape)
-                return np.broadcast_to(own, (len(start_us), own.shape[-1]))
+                return np.broadcast_to(own, (len(start_us), np.size(own, 1)))
 
             return weights.spread(-1, own_periods)
 

@@ -40,7 +40,8 @@ def trade_off(rows: Sequence[Mapping[str, Any]], max_risk: float, marked: Mappin
     axes.axhspan(0, 100 * max_risk, color=GREEN, alpha=0.12, linewidth=0, label="Within your limit")
     for kind, (marker, color) in KINDS.items():
         if points := [_position(row) for row in rows if _kind(row) == kind]:
-            axes.scatter(*np.transpose(points), s=28, color=color, marker=marker, alpha=0.75, label=kind, clip_on=False)
+            useful, risk = np.transpose(points)
+            axes.scatter(useful, risk, s=28, color=color, marker=marker, alpha=0.75, label=kind, clip_on=False)
     for (label, row), color in zip(marked.items(), (GREEN, "black"), strict=False):
         axes.scatter(
             *_position(row), s=300, color=color, marker="*", edgecolors="white", label=label, clip_on=False, zorder=3
@@ -65,9 +66,8 @@ def flow_map(flows: Sequence[Sequence[float]]) -> Figure:
     axes.add_collection(
         LineCollection(list(ends[~stays]), linewidths=widths, colors=BLUE, alpha=0.35, capstyle="round")
     )
-    axes.scatter(
-        *ends[stays, 0].T, s=6 + LARGEST_DOT * trips[stays] / trips.max(), color="#12365f", alpha=0.7, zorder=3
-    )
+    east, north = ends[stays, 0].T
+    axes.scatter(east, north, s=6 + LARGEST_DOT * trips[stays] / trips.max(), color="#12365f", alpha=0.7, zorder=3)
     axes.margins(0.08)
     axes.set_aspect(1 / max(np.cos(np.radians(ends[..., 1].mean())), 0.05), "datalim")
     for axis, signs in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):

@@ -40,7 +40,7 @@ def percent(share: float) -> str:
         return "under 0.1%"
     if 0.99 < share < 1:
         return "over 99%"
-    return f"{share:.1%}" if 0 < share < 0.02 else f"{share:.0%}"
+    return f"{100 * share:.{int(share < 0.1)}f}".removesuffix(".0") + "%"
 
 
 def _of_matching(key: Mapping[str, Any]) -> str:
@@ -86,7 +86,8 @@ def _of_counting(step: Protection, zones: str) -> str:
     period = f" for each {_period(step.hours)}" if step.hours else ""
     if step.epsilon:
         return f"{what}{period}, with added noise (differential privacy, ε = {step.epsilon:g})"
-    return f"{what}{period}, where at least {step.min_people} people share a count"
+    averaged = f", and counts of under {step.average_below} people are averaged" if step.average_below else ""
+    return f"{what}{period}, where at least {step.min_people} people share a count{averaged}"
 
 
 def _of_step(step: Protection, has_polygons: bool) -> str:
@@ -133,7 +134,7 @@ def _of_subtracting(judged: Mapping[str, Any]) -> list[str]:
     if not judged.get("is_exact"):
         return []
     return [
-        "Its counts are exact. Somebody who knew everybody else's trips could subtract them, and so detect "
+        "Its counts have no noise. Somebody who knew everybody else's trips could subtract them, and so detect "
         f"{percent(judged['knowing_all_others']['share'])} of people. So could the reader of two tables that differ by "
         "one person. Only added noise stops that."
     ]

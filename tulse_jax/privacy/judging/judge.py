@@ -110,20 +110,17 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
 
 def judge_counts(raw: Trajectories, counts: Counts, planner: Planner, seed: int) -> Judgement:
     """Counts hold nobody's record to name or to follow home, so only two of the attackers apply."""
-    person = np.random.default_rng(seed).permutation(
-        raw.user_count
-    )  # It decides who practises, and who is in a sample.
+    # The order decides who practises, and who is in a sample.
+    person = np.random.default_rng(seed).permutation(raw.user_count)
     tally = Tally.of(dataclasses.replace(raw, user=person[raw.user]), counts.shape)
     table = Table.of_counts(tally, counts)
 
-    def in_turns(tries: list[ranker.Attempts]) -> Outcome:
-        won, control, method = ranker.in_turns(np.arange(len(person)), tries)
+    def outcome(won: np.ndarray, control: np.ndarray, method: str) -> Outcome:
         return Outcome(won[person], control[person], method)
 
-    won, control = table_attacks.with_receipt(table)
     outcomes = {
-        "receipt": Outcome(won[person], control[person], "a row of fewer than ten people"),
-        "membership": in_turns(table_attacks.with_sample(table)),
+        "receipt": outcome(*table_attacks.with_receipt(table), "a row of fewer than ten people"),
+        "membership": outcome(*ranker.in_turns(np.arange(len(person)), table_attacks.with_sample(table))),
     }
     movement = Movement.of_counts(counts)
     result = TableResult(
@@ -131,7 +128,7 @@ def judge_counts(raw: Trajectories, counts: Counts, planner: Planner, seed: int)
         attackers={name: risk.of_attacker(outcome) for name, outcome in outcomes.items()},
         usefulness=planner.usefulness(movement, tally.totals[table.values > 0].sum() / max(tally.events, 1)),
         flows=movement.busiest_flows(),
-        knowing_all_others=risk.of_attacker(in_turns(table_attacks.with_all_others(table))),
+        knowing_all_others=risk.of_attacker(outcome(*table_attacks.with_all_others(table), "subtracting")),
         rows=len(counts.values),
         is_exact=table.is_exact,
     )

@@ -15,6 +15,7 @@ from tulse_jax.privacy.tally import Counts, Tally, rows_among
 
 CAPS = (1, 3, 10, 30, 100)
 MOSTLY = 0.95
+LEAST_BAND_ROWS = 3
 
 
 def _scaled(by_person: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
@@ -30,6 +31,12 @@ def _weighings(by_person: sparse.csr_array, is_covered: np.ndarray) -> Iterator[
     yield _scaled(by_person, 1 / np.sqrt(np.maximum(by_person.power(2) @ is_covered, 1)))
 
 
+def _band_value(totals: np.ndarray, values: np.ndarray) -> float:
+    """The one number that stands for many different small counts, while the others are exact. Or else zero."""
+    inexact = values[(values > 0) & (values != totals)]
+    return float(inexact[0]) if len(inexact) >= LEAST_BAND_ROWS and np.ptp(inexact) == 0 else 0.0
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Over the rows that the raw data has."""
@@ -40,9 +47,12 @@ class Table:
     """As published, or zero."""
     added: sparse.csr_array
     """[people, rows]: what each adds to the published value, as learned."""
+    band_value: float = 0.0
 
     @classmethod
     def learned(cls, by_person: sparse.csr_array, values: np.ndarray, is_covered: np.ndarray) -> Self:
+        if band_value := _band_value(by_person.sum(0), values):
+            return cls(by_person, values, by_person, band_value)
         is_published = values > 0
 
         def fitted(weights: sparse.csr_array) -> tuple[float, sparse.csr_array]:
@@ -77,24 +87,35 @@ class Table:
         """Of each row."""
         return np.bincount(self.by_person.indices, minlength=len(self.values))
 
-    @property
-    def is_exact(self) -> bool:
-        is_published = self.values > 0
-        return bool(is_published.any() and np.allclose(self.added.sum(0)[is_published], self.values[is_published]))
+    def is_count(self, values: np.ndarray) -> np.ndarray:
+        """Those that are neither hidden nor in the band."""
+        return (values > 0) & (values != self.band_value)
 
     @property
-    def least_people(self) -> int:
-        """That a row needs, if the table has such a rule, and else 1."""
-        is_published = self.values > 0
-        if not is_published.any():
+    def noise_deviation(self) -> float:
+        errors = (self.values - self.added.sum(0))[self.is_count(self.values)]
+        return float(np.sqrt(np.mean(errors**2))) if len(errors) else 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.values.any()) and self.noise_deviation < 1e-6
+
+    def least_people(self, is_shown: np.ndarray) -> int:
+        """That a row needs to be shown so, if the table has such a rule, and else 1."""
+        if not is_shown.any():
             return 1
-        least = self.people[is_published].min()
-        return int(least) if is_published[self.people >= least].mean() > MOSTLY else 1
+        least = self.people[is_shown].min()
+        return int(least) if is_shown[self.people >= least].mean() > MOSTLY else 1
+
+    def _stays(self, is_shown: np.ndarray, sizes: np.ndarray, row: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """Under the rule on people, or else one on the size of a count."""
+        if (least_people := self.least_people(is_shown)) > 1:
+            return is_shown[row] & (self.people[row] > least_people)
+        return is_shown[row] & (sizes[row] - added >= sizes[is_shown].min(initial=np.inf) - 1e-6)
 
     def without(self, row: np.ndarray, added: np.ndarray) -> np.ndarray:
         """What rows would show without one of their people, who added so much."""
-        left = self.values[row] - added
-        least_people = self.least_people
-        least_value = 0.5 if least_people > 1 else self.values[self.values > 0].min(initial=np.inf) - 1e-6
-        stays = (left >= least_value) & ((self.people[row] > least_people) | (least_people == 1))
-        return np.where(stays, left, 0)
+        sizes = self.added.sum(0) if self.band_value else self.values
+        stays_shown = self._stays(self.values > 0, sizes, row, added)
+        stays_count = self._stays(self.is_count(self.values), sizes, row, added)
+        return np.select([stays_count, stays_shown], [np.maximum(sizes[row] - added, 0), self.band_value], 0)

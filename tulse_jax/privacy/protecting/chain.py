@@ -1,6 +1,7 @@
 """A chain of protections as `--mechanism` writes it, and the orders in which a step would break another's promise."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,6 +79,8 @@ class Chain:
             )
         if last.delta is not None and last.epsilon is None:
             raise InputError("delta would be ignored: it belongs to epsilon. Leave it out.")
+        if last.average_below is not None and last.average_below <= (last.min_people or math.inf):
+            raise InputError("average_below would be ignored: it needs a min_people that is smaller.")
         if "no_dates" in self.names and (last.hours or 0) > 24:
             raise InputError("After no_dates, a period can be at most 24 hours.")
         for name in set(_COMPARE_PEOPLE).intersection(self.names if last.epsilon else ()):

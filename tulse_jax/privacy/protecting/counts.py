@@ -17,6 +17,16 @@ def shape_of(chain: Chain, around: Surroundings) -> Shape:
     return Shape(str(last.mechanism), mechanisms.zones_of(last, around.polygons), periods)
 
 
+def _shared(tally: Tally, min_people: int, average_below: int) -> Counts:
+    """One frequent traveller shows in a small count, so those may give way to their mean, which keeps the total."""
+    is_shared = tally.people >= min_people
+    values = tally.totals[is_shared]
+    is_small = tally.people[is_shared] < average_below
+    if is_small.any():
+        values[is_small] = np.rint(values[is_small].mean())
+    return Counts(tally.shape, tally.keys[is_shared], values)
+
+
 def counted(records: Trajectories, chain: Chain, around: Surroundings) -> Counts:
     """In the order of their keys."""
     last = chain.steps[-1]
@@ -26,8 +36,7 @@ def counted(records: Trajectories, chain: Chain, around: Surroundings) -> Counts
 
         counts = private(tally, last.epsilon, last.delta)
     else:
-        is_shared = tally.people >= (last.min_people or np.inf)
-        counts = Counts(tally.shape, tally.keys[is_shared], tally.totals[is_shared])
+        counts = _shared(tally, last.min_people or 0, last.average_below or 0)
     if not len(counts.values):
         raise TooLittleData(
             f"{last.mechanism} leaves no row to publish: too few people share one. Take larger zones, as with "

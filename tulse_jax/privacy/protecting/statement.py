@@ -43,7 +43,8 @@ def _counting(step: Protection, around: Surroundings) -> str:
     if step.epsilon:
         guarantee = f"epsilon = {step.epsilon:g} and delta = {step.delta or DELTA:g}"
         return f"{what}{period}, with differential privacy for a whole person at {guarantee}"
-    return f"{what}{period}, where at least {step.min_people} people share the row"
+    averaged = f"; those that fewer than {step.average_below} share show their mean" if step.average_below else ""
+    return f"{what}{period}, where at least {step.min_people} people share the row{averaged}"
 
 
 def _done(step: Protection, around: Surroundings) -> str:
@@ -117,8 +118,10 @@ def of_counts(table: pa.Table, events: int, chain: Chain, around: Surroundings, 
         lines.append("Each run draws new noise, and each table that you share spends epsilon again.")
     else:
         lines.append(f"The rows hold {np.sum(table[unit].to_numpy()) / events:.1%} of the {events:,} {unit}.")
+        exact = ["the larger counts" if last.average_below else "the counts"]
+        exact += [f"the column {name}" for name in data.extra_values]
         lines.append(
-            f"Stays exact: the counts{''.join(f'; the column {name}' for name in data.extra_values)}. Whoever knows "
-            "everybody else's trips, or holds a second table that overlaps this one, can subtract them."
+            f"Stays exact: {'; '.join(exact)}. Whoever knows everybody else's trips, or holds a second table that "
+            "overlaps this one, can subtract them."
         )
     return "\n".join(lines)
