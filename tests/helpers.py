@@ -1,12 +1,15 @@
 import contextlib
 import io
+import json
 import subprocess
 import sys
 import tempfile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
+import shapely
 
 import tulse_jax
 from tulse_jax.api import methods
@@ -105,3 +108,31 @@ def coarsened(points, unit, meters):
         "longitude": longitude,
     }
     return pa.table({name: points[name] for name in points.column_names} | coarse)
+
+
+def commutes(people, trips_each=12, seed=0, spread_degrees=0.03):
+    """Trips among each person's three places, which lie round the centre of one town."""
+    random = np.random.default_rng(seed)
+    places = random.normal([45, 9], spread_degrees, (people, 3, 2)).round(5)
+    person = np.repeat(np.arange(people), trips_each)
+    start = random.integers(3, size=len(person))
+    end = (start + random.integers(1, 3, len(person))) % 3
+    time = pd.Timestamp("2024-03-04", tz="UTC") + pd.to_timedelta(random.integers(28 * 86400, size=len(person)), "s")
+    ends = np.column_stack([places[person, start], places[person, end]])
+    return pd.DataFrame(ends, columns=["start_lat", "start_lon", "end_lat", "end_lon"]).assign(
+        user=np.char.add("p", person.astype(str)),
+        start_time=time,
+        end_time=time + pd.Timedelta(minutes=20),
+        purpose=random.choice(["work", "=leisure"], len(person)),
+    )
+
+
+def quadrants(path):
+    """Four named polygons that meet at the centre of that town."""
+    corners = {"NE": (9, 45), "NW": (8, 45), "SE": (9, 44), "SW": (8, 44)}
+    features = [
+        {"type": "Feature", "properties": {"name": name}, "geometry": shapely.box(x, y, x + 1, y + 1).__geo_interface__}
+        for name, (x, y) in corners.items()
+    ]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path

@@ -14,7 +14,7 @@ from tulse_jax import InputError
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.settings import GENERATORS
-from tulse_jax.privacy import mechanisms
+from tulse_jax.privacy.protecting import mechanisms
 from tulse_jax.privacy.settings import Protection
 
 START = pd.Timestamp("2024-03-05 08:10", tz="UTC")

@@ -17,7 +17,7 @@ from tulse_jax.data import holdout
 from tulse_jax.data.load import loaded
 from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
 from tulse_jax.data.simulate import simulated_table
-from tulse_jax.privacy import mechanisms, risk, trials
+from tulse_jax.privacy import risk, trials
 from tulse_jax.privacy.attack import Hits
 from tulse_jax.privacy.settings import Protection
 
@@ -65,7 +65,7 @@ def test_the_page_names_nobody_and_keeps_text_as_text(audited):
         assert not re.search(r"simulated-0|cmd\(|4[45]\.\d{3,6}\b|-[23][09]\.\d{3}", text)
     assert results["read"]["bounding_box"] == [-31, 44, -29, 46]
     assert HOSTILE not in page
-    assert all(words in page for words in ("&lt;img src=", "lower bound", "not assessed", "data too sparse"))
+    assert all(words in page for words in ("&lt;img src=", "lower bound", "not assessed", "too few people"))
     assert tulse_jax.audit(data, workdir, user_column=HOSTILE, folds=2) == results
     with pytest.raises(InputError, match="--folds=2, not 3"):
         tulse_jax.audit(data, workdir, user_column=HOSTILE, folds=3)
@@ -98,16 +98,11 @@ def test_a_browser_loads_the_page_with_no_request(audited, tmp_path):
     assert requests_of(page + '<img src="http://127.0.0.1:8099/seen">') == ["http://127.0.0.1:8099/seen"]
 
 
-def test_one_cell_and_no_times_leave_no_more_than_length_does(tmp_path, monkeypatch):
-    def erased(real, protection, random, timezone):
-        return mechanisms.coarser_times(mechanisms.coarser_cells(real, 1e6), 1e6)
-
+def test_one_cell_and_no_times_leave_no_more_than_length_does(tmp_path):
     city = simulated_table(CitySettings(20, 100))
-    monkeypatch.setattr(trials, "PROTECTIONS", {"erased": Protection("cells")})
-    monkeypatch.setattr(trials, "DUMMIES", {})
     trips = tulse_jax.protect(city, "none")
-    monkeypatch.setattr(mechanisms, "protect", erased)
-    [row] = tulse_jax.audit(city, tmp_path, folds=2)["protections"]
+    erased = "cells:meters=1e6,times:hours=1e6"
+    [row] = tulse_jax.audit(city, tmp_path, folds=2, protections=False, chains=erased)["candidates"]
     lengths = (
         trips[0]
         .to_pandas()

@@ -47,7 +47,7 @@ def test_a_run_killed_again_and_again_ends_as_one_left_alone(left_alone, tmp_pat
 def test_devices_give_the_same_updates_and_share_their_checkpoints(left_alone, tmp_path):
     """Batches of 21 divide by neither number. The data comes as shards alone, as on a lent machine."""
     shutil.copytree(left_alone / "data", tmp_path / "data")
-    finish(job(tmp_path, "--epochs=1", devices=8, WITHOUT="duckdb,pooch"))
+    finish(job(tmp_path, "--epochs=1", devices=8, WITHOUT="duckdb,pooch,opendp,shapely"))
     assert "Resuming after epoch 1" in finish(job(tmp_path, devices=4))
     np.testing.assert_allclose(weights_in(tmp_path), weights_in(left_alone), atol=2e-4)
 

@@ -14,6 +14,11 @@ def _rows(cell_meters: float) -> int:
     return max(1, round(180 * METERS_PER_DEGREE / cell_meters))
 
 
+def side_meters(cell_meters: float) -> float:
+    """As near to what is asked as a whole number of rows allows."""
+    return 180 * METERS_PER_DEGREE / _rows(cell_meters)
+
+
 def _columns(row: np.ndarray, rows: int) -> np.ndarray:
     return np.maximum(1, np.rint(2 * rows * np.sin((row + 0.5) * (np.pi / rows))))
 

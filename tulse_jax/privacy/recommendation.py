@@ -18,6 +18,8 @@ GUARDS = (
     "epsilon=1",
 )
 HOURS_OF_DAY_PART = 3
+LEAST_TRIPS_KEPT = 0.05
+"""A table with next to nothing in it is always safe, and is no advice."""
 
 Row = dict[str, Any]
 
@@ -71,7 +73,7 @@ def none(reason: str, max_risk: float) -> Recommendation:
 
 def chosen(rows: Sequence[Row], max_risk: float, draw_again: Callable[[str], Row]) -> Recommendation:
     """The best of many may have passed by luck, so it must pass a second time."""
-    passing = [row for row in rows if qualifies(row, max_risk) and row["usefulness"]["score"] > 0]
+    passing = [row for row in rows if qualifies(row, max_risk) and row["usefulness"]["trips_kept"] >= LEAST_TRIPS_KEPT]
     ranked = [row["mechanism"] for row in sorted(passing, key=lambda row: -row["usefulness"]["score"])]
     for mechanism in ranked:
         if qualifies(again := draw_again(mechanism), max_risk):

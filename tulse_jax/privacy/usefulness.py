@@ -166,7 +166,7 @@ class Planner:
         """Kendall's tau over the busiest true zones, from zero."""
         true = self._true.places.by(0)
         busiest = np.argsort(-true.values)[:BUSIEST_ZONES]
-        published = places.by(0).at(true.keys[busiest])
+        published = places.by(0).at(true.keys[busiest]).round(6)  # Shares of one larger zone are ties.
         if len(np.unique(true.values[busiest])) < 2 or len(np.unique(published)) < 2:
             return float(len(busiest) == 1 and published.all())
         return max(0.0, float(stats.kendalltau(true.values[busiest], published).statistic))

@@ -54,7 +54,7 @@ class Cells(Zones):
         return np.stack(grid.cell_center(zones, self.meters), -1).round(DECIMALS)
 
     def samples(self, zones: np.ndarray) -> np.ndarray:
-        steps = self.meters * ((np.arange(SAMPLES_ACROSS) + 0.5) / SAMPLES_ACROSS - 0.5)
+        steps = grid.side_meters(self.meters) * ((np.arange(SAMPLES_ACROSS) + 0.5) / SAMPLES_ACROSS - 0.5)
         lattice = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
         return grid.at_meters(lattice, self.centers(zones)[:, None])
 

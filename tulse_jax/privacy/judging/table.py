@@ -1,6 +1,7 @@
 """Counts as the judge holds them: beside the raw data's own, with what each person added to them."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Self
 
@@ -82,7 +83,7 @@ class Table:
         values = np.bincount(published_row, minlength=len(signatures) + 1)[:-1]
         return cls.learned(by_person, 1.0 * values, values > 0) if values.any() else None
 
-    @property
+    @functools.cached_property
     def people(self) -> np.ndarray:
         """Of each row."""
         return np.bincount(self.by_person.indices, minlength=len(self.values))
@@ -91,7 +92,7 @@ class Table:
         """Those that are neither hidden nor in the band."""
         return (values > 0) & (values != self.band_value)
 
-    @property
+    @functools.cached_property
     def noise_deviation(self) -> float:
         errors = (self.values - self.added.sum(0))[self.is_count(self.values)]
         return float(np.sqrt(np.mean(errors**2))) if len(errors) else 0.0
@@ -107,15 +108,37 @@ class Table:
         least = self.people[is_shown].min()
         return int(least) if is_shown[self.people >= least].mean() > MOSTLY else 1
 
-    def _stays(self, is_shown: np.ndarray, sizes: np.ndarray, row: np.ndarray, added: np.ndarray) -> np.ndarray:
+    @property
+    def least_people_of_count(self) -> int:
+        return self.least_people(self.is_count(self.values))
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        return self.added.sum(0) if self.band_value else self.values
+
+    def least_size(self, is_shown: np.ndarray) -> float:
+        return self._sizes[is_shown].min(initial=np.inf)
+
+    def _stays(self, is_shown: np.ndarray, row: np.ndarray, added: np.ndarray) -> np.ndarray:
         """Under the rule on people, or else one on the size of a count."""
         if (least_people := self.least_people(is_shown)) > 1:
             return is_shown[row] & (self.people[row] > least_people)
-        return is_shown[row] & (sizes[row] - added >= sizes[is_shown].min(initial=np.inf) - 1e-6)
+        return is_shown[row] & (self._sizes[row] - added >= self.least_size(is_shown) - 1e-6)
 
     def without(self, row: np.ndarray, added: np.ndarray) -> np.ndarray:
         """What rows would show without one of their people, who added so much."""
-        sizes = self.added.sum(0) if self.band_value else self.values
-        stays_shown = self._stays(self.values > 0, sizes, row, added)
-        stays_count = self._stays(self.is_count(self.values), sizes, row, added)
-        return np.select([stays_count, stays_shown], [np.maximum(sizes[row] - added, 0), self.band_value], 0)
+        stays = [self._stays(is_shown, row, added) for is_shown in (self.is_count(self.values), self.values > 0)]
+        return np.select(stays, [np.maximum(self._sizes[row] - added, 0), self.band_value], 0)
+
+    def worlds(self, row: np.ndarray, added: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """What rows show with one of their people and without, had any noise been drawn again."""
+        if self.is_exact:
+            return self.values[row], self.without(row, added)
+        is_shown = self.values > 0
+        noisy = self.added.sum(0)[row] + self.noise_deviation * random.normal(size=len(row))
+        if self.least_people(is_shown) > 1:
+            return is_shown[row] * noisy, self._stays(is_shown, row, added) * (noisy - added)
+        inside, outside = (
+            is_shown[row] * each * (each >= self.least_size(is_shown)) for each in (noisy, noisy - added)
+        )
+        return inside, outside

@@ -1,10 +1,11 @@
 """Attacks on counts. For membership, each person is their own control: the same table with their share taken out."""
 
 import dataclasses
-from typing import Self
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 from tulse_jax.privacy.judging import ranker
 from tulse_jax.privacy.judging.membership import SAMPLES, told_apart
@@ -12,12 +13,14 @@ from tulse_jax.privacy.judging.published import CROWD
 from tulse_jax.privacy.judging.ranker import Attempts
 from tulse_jax.privacy.judging.table import Table
 
-SAMPLE_EDGES = (1, 2, 3, 5, 8, 15, 30, 100)
-"""Rows are told apart by how many people of the attacker's sample they have."""
 SAMPLES_DRAWN = 64
 MOST_DRAWS = 8
 ENTRIES = 100_000
 """In small data each person is asked about several times, which narrows the interval."""
+PRIOR_PEOPLE = 0.5
+"""Added to those that a sample has in a row."""
+PRIOR_ROWS = 20
+"""It takes about so many rows for practice to outweigh theory. With fewer it would learn the very counts by heart."""
 TAIL_DEGREES = 5
 MOST_LOG_RATIO = 6.0
 
@@ -31,105 +34,135 @@ def with_receipt(table: Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Entries:
-    """One for each row of each question. A question is a person, and a draw of the attacker's sample."""
+class _Questions:
+    """A question is a person and a draw of the attacker's sample. The arrays have an entry for each of their rows."""
 
     people: int
     draws: int
     question: np.ndarray
     row: np.ndarray
-    added: np.ndarray
+    own: np.ndarray
     worlds: tuple[np.ndarray, np.ndarray]
     """What the row shows with the person, and without."""
+    sampled_people: np.ndarray
+    sampled: np.ndarray
+    sampled_squares: np.ndarray
+    """Sums over the sample, which never holds the target."""
 
     @classmethod
     def of(cls, table: Table) -> Self:
+        """Each has its own sample and noise, or else the attacker would learn their errors in practice."""
+        random = np.random.default_rng(0)
         people = table.added.shape[0]
         draws = int(np.clip(ENTRIES // max(table.added.nnz, 1), 1, MOST_DRAWS))
         entries = sparse.vstack([table.added] * draws).tocoo()
-        worlds = table.values[entries.col], table.without(entries.col, entries.data)
-        return cls(people, draws, entries.row, entries.col, entries.data, worlds)
+        question, row, own = entries.row, entries.col, entries.data
+        samples = random.random((SAMPLES_DRAWN, people)) < 1 / SAMPLES
+        sample = random.integers(SAMPLES_DRAWN, size=people * draws)[question]
 
-    @property
-    def person(self) -> np.ndarray:
-        return self.question % self.people
+        def in_sample(by_person: sparse.csr_array, of_target: np.ndarray | int) -> np.ndarray:
+            sums = (sparse.csr_array(1.0 * samples) @ by_person)[sample, row]
+            return np.maximum(sums - of_target * samples[sample, question % people], 0)
+
+        sums = in_sample(table.added.sign(), 1), in_sample(table.added, own), in_sample(table.added.power(2), own**2)
+        return cls(people, draws, question, row, own, table.worlds(row, own, random), *sums)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.question, values, self.people * self.draws)
-
-    def in_sample(self, by_person: sparse.csr_array) -> np.ndarray:
-        """The sum over the question's sample, which never holds the target.
-
-        With only a few samples, the attacker would learn their very errors in practice, which no real one can.
-        """
-        random = np.random.default_rng(0)
-        is_sampled = random.random((SAMPLES_DRAWN, self.people)) < 1 / SAMPLES
-        sample = random.integers(SAMPLES_DRAWN, size=self.people * self.draws)[self.question]
-        own = by_person[self.person, self.row] * is_sampled[sample, self.person]
-        return np.maximum((sparse.csr_array(1.0 * is_sampled) @ by_person)[sample, self.row] - own, 0)
 
     def by_person(self, answers: np.ndarray) -> np.ndarray:
         return answers.reshape(self.draws, self.people).mean(0)
 
 
-def _by_level(level: np.ndarray, values: np.ndarray, counted: np.ndarray, prior: float) -> np.ndarray:
-    """For each entry, the mean over those of its level that are counted."""
-    levels = len(SAMPLE_EDGES) + 1
-    return ((np.bincount(level, values * counted, levels) + prior) / (np.bincount(level, counted, levels) + 1))[level]
+class _Rest(NamedTuple):
+    """What the attacker believes that the people outside its sample add to each entry's row: Student's t, in logs."""
+
+    unit: float
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def learned(cls, table: Table, asked: _Questions, is_known: np.ndarray) -> Self:
+        """The sample scaled up, and then corrected by how far that was off in practice."""
+        unit = float(np.median(asked.own))
+        people = asked.sampled_people + PRIOR_PEOPLE
+        each = (asked.sampled + PRIOR_PEOPLE * asked.own.mean()) / people
+        squares = (asked.sampled_squares + PRIOR_PEOPLE * np.mean(asked.own**2)) / people
+        lacking = np.maximum(table.least_people_of_count - people, 0)
+        rest_people = np.hypot((SAMPLES - 1) * people, lacking)
+        rest = rest_people * each
+        variance = SAMPLES * rest_people * squares + table.noise_deviation**2
+        mean = np.log1p(rest / unit)
+        deviation = np.sqrt(np.log1p(variance / (rest + unit) ** 2))
+
+        seen = np.flatnonzero(is_known & table.is_count(table.values)[asked.row])
+        weight = 1 / np.bincount(asked.row[seen])[asked.row[seen]]
+        true_rest = np.maximum(asked.worlds[0] - asked.own - asked.sampled, 0)
+        error = ((np.log1p(true_rest / unit) - mean) / deviation)[seen]
+        clues = np.stack([people**0, people**-0.5, lacking / rest_people, *np.log([asked.own / unit, each / unit])], -1)
+        weighted = weight * clues[seen].T
+        bias = clues @ np.linalg.solve(
+            weighted @ clues[seen] + PRIOR_ROWS / 4 * np.eye(len(weighted)), weighted @ error
+        )
+        spread = (weight @ (error - bias[seen]) ** 2 + PRIOR_ROWS) / (weight.sum() + PRIOR_ROWS)
+        return cls(unit, mean + bias * deviation, deviation * np.sqrt(spread))
+
+    def log_density(self, rest: np.ndarray) -> np.ndarray:
+        """Up to a constant of the entry."""
+        log_rest = np.log1p(np.maximum(rest, 0) / self.unit)
+        squared_error = ((log_rest - self.mean) / self.deviation) ** 2
+        return -(TAIL_DEGREES + 1) / 2 * np.log1p(squared_error / TAIL_DEGREES) - log_rest
+
+    def chance_of_reaching(self, rest: np.ndarray) -> np.ndarray:
+        return special.expit(1.7 * (self.mean - np.log1p(np.maximum(rest, 0) / self.unit)) / self.deviation)
+
+
+def _chance_shown(table: Table, is_shown: np.ndarray, asked: _Questions, rest: _Rest, is_in: bool) -> np.ndarray:
+    """That each entry's row passes the rule that these rows passed, with the person or without."""
+    if (least_people := table.least_people(is_shown)) == 1:
+        return rest.chance_of_reaching(table.least_size(is_shown) - asked.sampled - is_in * asked.own)
+    sampled = np.arange(least_people + 1)
+    chances = stats.nbinom.sf(least_people - sampled - is_in - 1, sampled + PRIOR_PEOPLE, 1 / SAMPLES)
+    return chances[np.minimum(asked.sampled_people.astype(int), least_people)]
+
+
+def _evidence(table: Table, asked: _Questions, rest: _Rest) -> Iterator[np.ndarray]:
+    """[questions, 5] in each world: log-likelihood ratios from the size of the counts, and from which rows appear."""
+
+    def chances_of_states(is_in: bool) -> np.ndarray:
+        """Hidden, in the band, or a count."""
+        rules = table.values > 0, table.is_count(table.values)
+        shown, counted = (_chance_shown(table, is_shown, asked, rest, is_in) for is_shown in rules)
+        return np.maximum([1 - shown, shown - counted, counted], np.exp(-MOST_LOG_RATIO))
+
+    by_state = np.log(chances_of_states(is_in=True) / chances_of_states(is_in=False))
+    least_rest = np.maximum(table.least_people_of_count - 1 - asked.sampled_people, 0) * asked.own.min()
+    for values in asked.worlds:
+        is_count = table.is_count(values)
+        left = values - asked.sampled
+        is_too_small = is_count & (left - asked.own < least_rest - 1e-6 - 3 * table.noise_deviation)
+        by_size = rest.log_density(left - asked.own) - rest.log_density(left)
+        by_size = is_count * np.clip(by_size, -MOST_LOG_RATIO, MOST_LOG_RATIO)
+        by_presence = (1 * (values > 0) + is_count).choose(by_state)
+        terms = [by_size + by_presence - MOST_LOG_RATIO * is_too_small, by_size, by_presence, is_too_small]
+        terms.append((values > 0) * (asked.sampled_people == 0))
+        yield np.stack([np.arcsinh(asked.sum(each)) for each in terms], -1)
 
 
 def with_sample(table: Table) -> list[Attempts]:
     """For each half. It weighs how much of each row the sample leaves unexplained, and which rows just appear."""
-    entries = _Entries.of(table)
-    unit = np.median(entries.added) if len(entries.added) else 1.0
-    own = entries.added / unit
-    sampled = entries.in_sample(table.added) / unit
-    sampled_people = entries.in_sample(table.by_person.sign())
-    level = np.searchsorted(SAMPLE_EDGES, sampled_people, "right")
-    inside, outside = entries.worlds
-    predictors = np.column_stack([np.log1p([sampled, sampled_people, own]).T, np.eye(len(SAMPLE_EDGES) + 1)[level]])
-    least_people = table.least_people(table.is_count(table.values))
-    least_rest = np.maximum(least_people - 1 - sampled_people, 0) * entries.added.min(initial=unit) / unit
+    asked = _Questions.of(table)
 
-    def state_of(values: np.ndarray) -> np.ndarray:
-        """0 for a hidden row, 1 for one in the band, and 2 for a count."""
-        return 1 * (values > 0) + table.is_count(values)
-
-    def attempts(practice: np.ndarray) -> Attempts:
-        is_known = practice[entries.person]
-        is_seen = is_known & table.is_count(inside)
-        log_rest = np.log1p(np.maximum(inside / unit - own - sampled, 0))
-        expected = predictors @ np.linalg.lstsq(predictors[is_seen], log_rest[is_seen])[0]
-        deviation = np.sqrt(_by_level(level, np.square(log_rest - expected), is_seen, prior=1))
-        state_if_in, state_if_out = (
-            np.stack([_by_level(level, state_of(world) == state, is_known, prior=1 / 3) for state in range(3)])
-            for world in entries.worlds
-        )
-
-        def log_density(rest: np.ndarray) -> np.ndarray:
-            log_rest = np.log1p(np.maximum(rest, 0))
-            return stats.t.logpdf(log_rest, TAIL_DEGREES, expected, deviation) - log_rest
-
-        def evidence(values: np.ndarray) -> np.ndarray:
-            is_count = table.is_count(values)
-            state = state_of(values)
-            rest = values / unit - sampled
-            is_too_small = is_count & (rest - own < least_rest - 1e-6)
-            by_size = is_count * np.clip(log_density(rest - own) - log_density(rest), -MOST_LOG_RATIO, MOST_LOG_RATIO)
-            by_presence = np.log(state.choose(state_if_in) / state.choose(state_if_out))
-            share = is_count * own / np.maximum(values / unit, own)
-            terms = [by_size + by_presence - MOST_LOG_RATIO * is_too_small, by_size, by_presence, is_too_small, share]
-            terms += [share**2, (state > 0) * (sampled_people == 0), (is_count - state_if_in[2]) * np.log1p(own)]
-            return np.stack([np.arcsinh(entries.sum(each)) for each in terms], -1)
-
-        plain = {"likelihood": 0, "rows that appear": 2}
-        tried = told_apart(evidence(inside), evidence(outside), np.tile(practice, entries.draws), plain)
+    def attempts(half: np.ndarray) -> Attempts:
+        practice = np.tile(half, asked.draws)
+        inside, outside = _evidence(table, asked, _Rest.learned(table, asked, practice[asked.question]))
+        tried = told_apart(inside, outside, practice, {"likelihood": 0, "rows that appear": 2})
         return {
-            f"{method}, on counts": (entries.by_person(won), entries.by_person(control))
+            f"{method}, on counts": (asked.by_person(won), asked.by_person(control))
             for method, (won, control) in tried.items()
         }
 
-    return list(map(attempts, ranker.halves(np.arange(entries.people))))
+    return list(map(attempts, ranker.halves(np.arange(asked.people))))
 
 
 def with_all_others(table: Table) -> tuple[np.ndarray, np.ndarray]:
