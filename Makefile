@@ -13,7 +13,7 @@ $(VENV)/installed: setup.cfg
 
 demo: install
 	$(BIN)/python -m launch.train --flagfile=demo.flags --workdir=runs/demo
-	$(BIN)/python -m launch.audit --flagfile=demo.flags --workdir=runs/demo-audit --folds=2
+	$(BIN)/python -m launch.audit --flagfile=demo.flags --workdir=runs/demo-audit --folds=2 --max_risk=0.1
 
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup

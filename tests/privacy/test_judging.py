@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import commutes
 
 import tulse_jax
 from benchmarks import against_plain
@@ -176,6 +177,23 @@ def test_noise_leaves_homes_closer_than_its_mean_distance(judged):
     found = judged(city, *protected(city, "noise", meters=300, pseudonyms=True))
     assert found["top_place_error_meters"] < 100
     assert found["attackers"]["stranger"]["won"] > 0.5 > found["attackers"]["stranger"]["control"]
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_moving_each_trip_or_turning_the_map_hides_nothing(judged, turned):
+    trips = commutes(PEOPLE).drop(columns="purpose")
+    release, key = protected(trips, "times", hours=1e5)
+    place = (release.latitude - 45) + 1j * (release.longitude - 9)
+    shifts = np.random.default_rng(0).normal(0, 0.3, (len(key), 2)) @ [1, 1j]
+    place = place * np.exp(1j) if turned else place + shifts[release.trajectory.factorize()[0]]
+    found = judged(trips, release.assign(latitude=45 + place.values.real, longitude=9 + place.values.imag), key)
+    assert found["attackers"]["receipt"]["won"] > 0.98
+
+
+def test_noise_on_rounded_positions_is_rounded_away(judged):
+    city = tulse_jax.simulate(users=PEOPLE, points_per_user=400).to_pandas()
+    city[["latitude", "longitude"]] = (city[["latitude", "longitude"]] / 0.005).round() * 0.005
+    assert judged(city, *protected(city, "noise", meters=500, pseudonyms=True))["top_place_error_meters"] < 1
 
 
 def test_a_key_that_cannot_be_this_releases_is_refused(town, judged):

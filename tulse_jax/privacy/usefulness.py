@@ -166,10 +166,11 @@ class Planner:
         """Kendall's tau over the busiest true zones, from zero."""
         true = self._true.places.by(0)
         busiest = np.argsort(-true.values)[:BUSIEST_ZONES]
-        published = places.by(0).at(true.keys[busiest]).round(6)  # Shares of one larger zone are ties.
-        if len(np.unique(true.values[busiest])) < 2 or len(np.unique(published)) < 2:
+        # Rounded, since the shares of one larger zone or period add up to ties.
+        visits, published = (each.at(true.keys[busiest]).round(6) for each in (true, places.by(0)))
+        if len(np.unique(visits)) < 2 or len(np.unique(published)) < 2:
             return float(len(busiest) == 1 and published.all())
-        return max(0.0, float(stats.kendalltau(true.values[busiest], published).statistic))
+        return max(0.0, float(stats.kendalltau(visits, published).statistic))
 
     def usefulness(self, movement: Movement, trips_kept: float) -> Usefulness:
         """The score is how well it maps flows and places, times the mean of the rest."""

@@ -80,6 +80,13 @@ def _moved_by(offset_meters: np.ndarray) -> Rule:
     return lambda degrees: grid.at_meters(offset_meters, degrees)
 
 
+def _linear_map(before: np.ndarray, after: np.ndarray) -> Rule:
+    """The whole map turned, mirrored or stretched."""
+    center = before.mean(0)
+    matrix = np.linalg.lstsq(before - center, after - after.mean(0))[0]
+    return lambda degrees: np.clip((degrees - center) @ matrix + after.mean(0), [-90, -180], [90, 180])
+
+
 def _to_center(zones: Zones) -> Rule:
     def rule(degrees: np.ndarray) -> np.ndarray:
         zone = zones.of(degrees)
@@ -156,6 +163,11 @@ class Distortion:
             return np.abs(rule(before_us, start_us) - after_us) / clock.SECOND_US
 
         moved = _moved_by(np.median(grid.local_meters(after, before), 0))
+        linear = _linear_map(before, after)
+        # Zones are no such map, though where one of them holds most points it would fit.
+        has_spread = len(np.unique(after[:, 0])) > len(np.unique(before[:, 0])) / 2
+        if has_spread and error_meters(linear).mean() + SAME_METERS < CLEAR_GAIN * error_meters(moved).mean():
+            moved = linear
         shift_us = int(np.median(after_us - before_us))
         place_rule, zones = _best_rule(moved, _zone_rules(records, moved, purpose.zones), error_meters, SAME_METERS)
         roundings = _period_rules(records, purpose.periods.timezone)

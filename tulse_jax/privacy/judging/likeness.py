@@ -23,6 +23,7 @@ LEAST_SCALES = {
     "end_place": 1.0,
     "center": 1.0,
     "shape": 1.0,
+    "displacement": 1.0,
     "time_of_day": 1e-4,
     "weekdays": 0.1,
     "log_length": 1e-3,
@@ -35,6 +36,7 @@ VIEWS = {
     "a join on place": ("start_place", "end_place", "center"),
     "a join on length and weekdays": ("log_length", "weekdays"),
     "a join on duration and shape": ("log_length", "duration", "shape"),
+    "a join on displacement": ("displacement",),
 }
 SCALE_QUANTILE = 0.7
 NEIGHBOURS = 12
@@ -71,6 +73,7 @@ class Sketches:
             "end_place": meters[:, -1],
             "center": meters.mean(1),
             "shape": np.linalg.norm(meters[:, [SKETCH_POINTS // 2, -1]] - meters[:, :1], axis=-1),
+            "displacement": (trips.degrees_at(points[:, -1]) - trips.degrees_at(points[:, 0])) * grid.METERS_PER_DEGREE,
             "time_of_day": np.stack([mean_phase.real, mean_phase.imag], -1),
             "weekdays": np.bincount(some.trajectory_index * 7 + day % 7, minlength=7 * len(some)).reshape(-1, 7) * 1.0,
             "log_length": np.log(trips.lengths)[:, None],

@@ -48,7 +48,8 @@ def _guesses() -> Iterator[Scales]:
         lengths = {"log_length": 0.3}
         yield from (places | lengths | dict.fromkeys(("start_time", "end_time"), each) for each in GUESSED_SECONDS)
         yield places | {"log_length": 0.03, "weekdays": 1.0, "time_of_day": GUESSED_RADIANS}
-        yield places | lengths | {"duration": GUESSED_SECONDS[0]}
+        yield from (places | lengths | {"duration": each} for each in (1.0, GUESSED_SECONDS[0]))
+    yield {name: LEAST_SCALES[name] for name in ("time_of_day", "duration")}
 
 
 def _matches(trips: Sketches, records: Sketches, scales: Scales, most_wrong: float) -> Matches:

@@ -7,12 +7,15 @@ import numpy as np
 from jaxtyping import Float, Integer
 from scipy import spatial
 
+from tulse_jax.core import ragged
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging import deconvolution, homes, ranker
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.deconvolution import Mixture
+from tulse_jax.privacy.judging.distortion import SAMPLED_POINTS
 from tulse_jax.privacy.judging.homes import PLACE_METERS, Cloud
+from tulse_jax.privacy.judging.lattice import Lattice
 from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.ranker import TRAINED, Lineup
 from tulse_jax.privacy.protecting import mechanisms
@@ -107,12 +110,15 @@ def guess(case: Case, unit: Integer[np.ndarray, " records"], true_home: Float[np
     if noise_meters > PLACE_METERS / 2 and len(cloud.group) >= LEAST_POINTS * len(owner):
         guessers.append(_by_deconvolution(case, cloud, home, owner, true_home))
 
+    lattice = Lattice.of(case.raw.degrees_at(ragged.evenly(len(case.raw.cell), SAMPLED_POINTS)))
     degrees = np.zeros_like(home)
     chosen = []
     for practice in ranker.halves(owner):
         tried: dict[str, np.ndarray] = {}
         for guesser in reversed(guessers):
             tried |= {name: each for name, each in guesser(practice).items() if name not in tried}
+        if lattice:
+            tried |= {f"{name}, rounded as the source is": lattice.nearest(each) for name, each in tried.items()}
         rows = practice & np.isfinite(home[:, 0])
         scale_meters = max(FOUND_METERS, noise_meters / 2)
         closeness = {

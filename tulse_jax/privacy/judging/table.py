@@ -17,6 +17,9 @@ from tulse_jax.privacy.tally import Counts, Tally, rows_among
 CAPS = (1, 3, 10, 30, 100)
 MOSTLY = 0.95
 LEAST_BAND_ROWS = 3
+USUAL_THRESHOLDS = (5, 10, 15, 20, 25, 30, 50, 100)
+FITTED = 2
+"""The weighing, and its scale."""
 
 
 def _scaled(by_person: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
@@ -30,6 +33,12 @@ def _weighings(by_person: sparse.csr_array, is_covered: np.ndarray) -> Iterator[
     trips = np.maximum(by_person.sum(1), 1)
     yield from (_scaled(by_person, np.minimum(cap / trips, 1)) for cap in CAPS)
     yield _scaled(by_person, 1 / np.sqrt(np.maximum(by_person.power(2) @ is_covered, 1)))
+
+
+def _threshold(sizes: np.ndarray, is_shown: np.ndarray) -> float:
+    """It lies between the largest hidden size and the least shown, whose row would vanish only if it is just there."""
+    least = sizes[is_shown].min()
+    return least if least in USUAL_THRESHOLDS else min(least, sizes[~is_shown].max(initial=0) + 1)
 
 
 def _band_value(totals: np.ndarray, values: np.ndarray) -> float:
@@ -94,8 +103,13 @@ class Table:
 
     @functools.cached_property
     def noise_deviation(self) -> float:
-        errors = (self.values - self.added.sum(0))[self.is_count(self.values)]
-        return float(np.sqrt(np.mean(errors**2))) if len(errors) else 0.0
+        is_count = self.is_count(self.values)
+        values = self.values[is_count]
+        if np.array_equal(values, self.by_person.sum(0)[is_count]):
+            return 0.0
+        squared_error = np.square(values - self.added.sum(0)[is_count]).sum()
+        # A row or two fit any weighing, and say nothing.
+        return float(np.sqrt(squared_error / (len(values) - FITTED)) if len(values) > FITTED else values.mean())
 
     @property
     def is_exact(self) -> bool:
@@ -105,8 +119,8 @@ class Table:
         """That a row needs to be shown so, if the table has such a rule, and else 1."""
         if not is_shown.any():
             return 1
-        least = self.people[is_shown].min()
-        return int(least) if is_shown[self.people >= least].mean() > MOSTLY else 1
+        is_rule = is_shown[self.people >= self.people[is_shown].min()].mean() > MOSTLY
+        return int(_threshold(self.people, is_shown)) if is_rule else 1
 
     @property
     def least_people_of_count(self) -> int:
@@ -114,10 +128,10 @@ class Table:
 
     @property
     def _sizes(self) -> np.ndarray:
-        return self.added.sum(0) if self.band_value else self.values
+        return np.where(self.is_count(self.values), self.values, self.added.sum(0))
 
     def least_size(self, is_shown: np.ndarray) -> float:
-        return self._sizes[is_shown].min(initial=np.inf)
+        return _threshold(self._sizes, is_shown) if is_shown.any() else np.inf
 
     def _stays(self, is_shown: np.ndarray, row: np.ndarray, added: np.ndarray) -> np.ndarray:
         """Under the rule on people, or else one on the size of a count."""

@@ -13,9 +13,9 @@ from tulse_jax.privacy.judging.published import CROWD
 from tulse_jax.privacy.judging.ranker import Attempts
 from tulse_jax.privacy.judging.table import Table
 
-SAMPLES_DRAWN = 64
-MOST_DRAWS = 8
-ENTRIES = 100_000
+SAMPLES_DRAWN = 128
+MOST_DRAWS = 16
+ENTRIES = 250_000
 """In small data each person is asked about several times, which narrows the interval."""
 PRIOR_PEOPLE = 0.5
 """Added to those that a sample has in a row."""
@@ -61,8 +61,9 @@ class _Questions:
         sample = random.integers(SAMPLES_DRAWN, size=people * draws)[question]
 
         def in_sample(by_person: sparse.csr_array, of_target: np.ndarray | int) -> np.ndarray:
-            sums = (sparse.csr_array(1.0 * samples) @ by_person)[sample, row]
-            return np.maximum(sums - of_target * samples[sample, question % people], 0)
+            sums = sparse.csr_array(1.0 * samples) @ by_person
+            sums.sum_duplicates()  # Or else each look-up would scan its row.
+            return np.maximum(sums[sample, row] - of_target * samples[sample, question % people], 0)
 
         sums = in_sample(table.added.sign(), 1), in_sample(table.added, own), in_sample(table.added.power(2), own**2)
         return cls(people, draws, question, row, own, table.worlds(row, own, random), *sums)
