@@ -50,6 +50,8 @@ DUMMIES = {
 FILTERED = "4 ADTGA-style dummies, filtered"
 DUMMIED_POINTS = 200_000
 UNMASKED_SETS = 2000
+FEW_ROWS = 10
+FURTHER_DRAWS = 8
 
 
 class _Detectors(NamedTuple):
@@ -130,9 +132,10 @@ class Trials:
         real = self._for_noise[0] if is_noisy else self.real
         protected = records.applied(real, chain, random, self.around)
         if chain.counting:
-            return dict(
-                judge_counts(real, counts.counted(protected.records, chain, self.around), self.planner, seed).result
-            )
+            table = counts.counted(protected.records, chain, self.around)
+            for _ in range(FURTHER_DRAWS if chain.counting.epsilon and len(table.values) < FEW_ROWS else 0):
+                counts.counted(protected.records, chain, self.around)  # Other noise may leave none, which raises.
+            return dict(judge_counts(real, table, self.planner, seed).result)
         linkers = self._for_noise[1] if is_noisy else self.linkers
         return dict(judge(real, Published.of_protected(protected), linkers, self.planner, seed).result)
 

@@ -67,7 +67,8 @@ class Weights(NamedTuple):
         """The sum over rows of the smaller of the two shares."""
         if not self.values.sum() or not other.values.sum():
             return 0.0
-        return float(np.minimum(self.values / self.values.sum(), other.at(self.keys) / other.values.sum()).sum())
+        shares = self.values / self.values.sum(), other.at(self.keys) / other.values.sum()
+        return round(float(np.minimum(*shares).sum()), 9)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,7 +171,7 @@ class Planner:
         visits, published = (each.at(true.keys[busiest]).round(6) for each in (true, places.by(0)))
         if len(np.unique(visits)) < 2 or len(np.unique(published)) < 2:
             return float(len(busiest) == 1 and published.all())
-        return max(0.0, float(stats.kendalltau(visits, published).statistic))
+        return max(0.0, round(float(stats.kendalltau(visits, published).statistic), 9))
 
     def usefulness(self, movement: Movement, trips_kept: float) -> Usefulness:
         """The score is how well it maps flows and places, times the mean of the rest."""

@@ -1,8 +1,8 @@
 """The audit as one self-contained page, for a reader who is no researcher."""
 
 import base64
-import functools
 import io
+import re
 from typing import Any
 
 import jinja2
@@ -18,6 +18,11 @@ def _embedded(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _unbroken(words: str) -> str:
+    """A number stays on one line with its unit."""
+    return re.sub(r"(?<=\d) (?=k?m\b)", "\N{NO-BREAK SPACE}", words)
 
 
 def _subjects(results: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -51,8 +56,8 @@ def render(results: dict[str, Any]) -> str:
     pages.filters |= {
         "percent": audit_words.percent,
         "number": "{:,.0f}".format,
-        "distance": audit_words.distance,
-        "in_words": functools.partial(audit_words.of_chain, has_polygons="zones" in results["files"]),
+        "distance": lambda meters: _unbroken(audit_words.distance(meters)),
+        "in_words": lambda chain: _unbroken(audit_words.of_chain(chain, "zones" in results["files"])),
     }
     return pages.get_template("audit.html").render(
         **results,

@@ -17,6 +17,7 @@ from tulse_jax.privacy.tally import Counts, Tally, rows_among
 CAPS = (1, 3, 10, 30, 100)
 MOSTLY = 0.95
 LEAST_BAND_ROWS = 3
+LEAST_ROWS_OF_RULE = 20
 USUAL_THRESHOLDS = (5, 10, 15, 20, 25, 30, 50, 100)
 FITTED = 2
 """The weighing, and its scale."""
@@ -145,14 +146,15 @@ class Table:
         return np.select(stays, [np.maximum(self._sizes[row] - added, 0), self.band_value], 0)
 
     def worlds(self, row: np.ndarray, added: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """What rows show with one of their people and without, had any noise been drawn again."""
+        """What rows show with one of their people and without, had any noise been drawn again.
+
+        A threshold on a noisy count tells no more than the count itself, which therefore stays in view.
+        """
         if self.is_exact:
             return self.values[row], self.without(row, added)
         is_shown = self.values > 0
         noisy = self.added.sum(0)[row] + self.noise_deviation * random.normal(size=len(row))
-        if self.least_people(is_shown) > 1:
-            return is_shown[row] * noisy, self._stays(is_shown, row, added) * (noisy - added)
-        inside, outside = (
-            is_shown[row] * each * (each >= self.least_size(is_shown)) for each in (noisy, noisy - added)
-        )
-        return inside, outside
+        has_rule = is_shown.sum() >= LEAST_ROWS_OF_RULE and self.least_people(is_shown) > 1
+        stays = self._stays(is_shown, row, added) if has_rule else is_shown[row]
+        least = added.min() / 2
+        return is_shown[row] * np.maximum(noisy, least), stays * np.maximum(noisy - added, least)
