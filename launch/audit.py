@@ -3,13 +3,10 @@
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import DATA_GROUPS, FolderSettings, JudgedFiles
-from tulse_jax.data.settings import SPLIT_SETTINGS, ReadSettings, ReadWithExtras
+from tulse_jax.data.settings import SPLIT_SETTINGS
 from tulse_jax.privacy.settings import AuditSettings
 
-READING_GROUPS = [ReadWithExtras if group is ReadSettings else group for group in DATA_GROUPS]
-COMMAND = command.Command(
-    __doc__, (AuditSettings, JudgedFiles, FolderSettings, *READING_GROUPS), without=SPLIT_SETTINGS
-)
+COMMAND = command.Command(__doc__, (AuditSettings, JudgedFiles, FolderSettings, *DATA_GROUPS), without=SPLIT_SETTINGS)
 
 
 def job(options: Options) -> None:

@@ -16,7 +16,7 @@ def job(options: Options) -> None:
     from tulse_jax.api import outputs
     from tulse_jax.core import tables
 
-    outputs.check(files.output, files.input, known.gallery, workdir=files.workdir)
+    outputs.check(files.output, files.input, known.gallery, options.pick(ReadSettings).places, workdir=files.workdir)
     from tulse_jax.api.model import load
 
     model = load(files.workdir, named)

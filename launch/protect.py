@@ -5,10 +5,10 @@ from pathlib import Path
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ReleaseFiles
-from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings, ReadWithExtras
+from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings, ReadSettings
 from tulse_jax.privacy.settings import Protection, ReleaseSettings
 
-GROUPS = (ReleaseFiles, Protection, ReleaseSettings, ReadWithExtras, DataSettings)
+GROUPS = (ReleaseFiles, Protection, ReleaseSettings, ReadSettings, DataSettings)
 COMMAND = command.Command(__doc__, GROUPS, without=(*SPLIT_SETTINGS, "thinning_base", "simulated"))
 
 
@@ -20,7 +20,7 @@ def job(options: Options) -> None:
 
     if files.key:
         outputs.check_key(files.key, files.output, files.input)
-    outputs.check(files.output, files.input, options.pick(ReleaseSettings).zones)
+    outputs.check(files.output, files.input, options.pick(ReleaseSettings).zones, options.pick(ReadSettings).places)
     made = make_release(files.input, options, scratch_in=Path(files.output).parent, needs_key=bool(files.key))
     outputs.write_release(made.table, files.output, made.key, files.key)
     records = "" if made.key is None else f" of {len(made.key):,} trajectories"

@@ -190,7 +190,7 @@ def test_bad_rows_are_counted_by_reason(read, clean):
     assert manifest["dropped"] == {
         "missing or unreadable time": 2,
         "missing identifier": 1,
-        "missing or unreadable coordinate": 1,
+        "no position": 1,
         "coordinate out of range": 1,
         "at (0, 0)": 1,
         "wrong number of fields": 1,
@@ -234,7 +234,7 @@ REFUSED = {
     "A line is over": "user,time,lat,lon" + "x" * 2**21,
     "quote is never closed": text().replace("NA,", '"NA,', 1),
     "rows are bad, most often: missing or unreadable time, such as '1.6E.09'": text(lambda t: "1.6E+09"),
-    "most often: missing or unreadable time": text("%Y-%m-%d %H:%M:%S EST"),
+    "zone EST, which can mean several": text("%Y-%m-%d %H:%M:%S EST"),
     "rounded identifiers": text().replace("007,", "3.56938E+14,"),
     "has one user": text(rows=ROWS[:12]),
 }

@@ -25,7 +25,7 @@ from tulse_jax.data import usage
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.columns import has_coordinates
 from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.settings import DataSettings, ReadWithExtras
+from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.dummies import generators as dummy_generators
 from tulse_jax.dummies.settings import listed
 from tulse_jax.linking.linker import Context, Linker
@@ -74,7 +74,9 @@ def _new_audit(
         f"and each trip is held out in one of {settings.folds} folds."
     )
     linker = attacker.method()
-    context = Context(len(data.users) if data.has_users else 0, preparing.cell_meters, timezone)
+    context = Context(
+        len(data.users) if data.has_users else 0, preparing.cell_meters, timezone, has_dates=data.timeline.is_linear
+    )
     around = Surroundings(timezone, polygons, preparing.box_degrees())
     auditor = Auditor(data, Attacker(linker, detector.method(), context), preparing, settings, around)
     try:
@@ -104,7 +106,7 @@ def _provenance(files: Mapping[str, Source], hashes: Mapping[str, str | None], o
     def name_of(source: Source) -> str:
         return storage.locate(source).name if sources.is_path(source) else "a table in memory"
 
-    groups = (AuditSettings, ReadWithExtras, DataSettings)
+    groups = (AuditSettings, ReadSettings, DataSettings)
     changed = {name: value for group in groups for name, value in options.pick(group).changed().items()}
     withheld = {name: "given" for name in ("bounding_box", "zones") if name in changed}
     settings = options.pick(AuditSettings)
@@ -117,18 +119,20 @@ def _provenance(files: Mapping[str, Source], hashes: Mapping[str, str | None], o
 
 def _refuse_on_columns(columns: Mapping[str, str], chains: list[Chain], has_release: bool) -> None:
     if (chains or has_release) and not has_coordinates(columns):
-        raise InputError("--release and --chains need coordinates in --input, which has place identifiers.")
+        raise InputError(
+            "--release and --chains need coordinates in --input, which has place identifiers. See --places."
+        )
     if chains and "user" not in columns:
         raise InputError("--chains needs a user column (see --user_column).")
 
 
 def _unused(options: Options, columns: Mapping[str, str], has_release: bool) -> dict[str, str]:
     wanted = options.pick(AuditSettings)
-    reasons = usage.unused_without_split(columns)
+    reasons = usage.unused_without_split(columns, options.pick(ReadSettings))
     if not wanted.protections:
         reasons |= dict.fromkeys(("generators", "detector_model"), "no protection is tried")
     if not (wanted.protections or wanted.chains or has_release):
-        reasons |= dict.fromkeys(("max_risk", "zone_meters", "zones", "period_hours", "keep"), "no release is judged")
+        reasons |= dict.fromkeys(("max_risk", "zone_meters", "zones", "period_hours"), "no release is judged")
     return reasons if has_release or "key" not in options.named else reasons | {"key": "it belongs to a --release"}
 
 
@@ -193,7 +197,7 @@ def audit(
     own |= {"max_risk": max_risk, "zone_meters": zone_meters, "zones": zones, "period_hours": period_hours}
     own |= {"keep": keep, "chains": chains if chains is None or isinstance(chains, str) else " ".join(chains)}
     options = Options.of(settings | own | {"cell_meters": cell_meters, "timezone": timezone}, preset)
-    options.only(*DATA_GROUPS, ReadWithExtras, AuditSettings, JudgedFiles)
+    options.only(*DATA_GROUPS, AuditSettings, JudgedFiles)
     release = options.pick(JudgedFiles).release if release is None else release
     if release is None and key is not None:
         raise InputError("--key would be ignored: it belongs to a --release. Give that too.")
@@ -208,7 +212,7 @@ def audit(
         dummy_generators.named(name)  # Fail before the attacks, and not after them.
     is_simulation = data is None and options.values.get("dataset") == "simulated"
     source, options = source_of(data, options)
-    reading = options.pick(ReadWithExtras)
+    reading = options.pick(ReadSettings)
     columns = sources.columns_of(source, reading)
     _refuse_on_columns(columns, named_chains(wanted), release is not None)
     unused = _unused(options, columns, release is not None)

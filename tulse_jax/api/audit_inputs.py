@@ -18,7 +18,7 @@ from tulse_jax.data import grid
 from tulse_jax.data.load import Whole, loaded
 from tulse_jax.data.reader import columns, sources
 from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.settings import DataSettings, ReadWithExtras
+from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging import counts_file, extras
 from tulse_jax.privacy.judging import key as keys
@@ -34,7 +34,7 @@ def _what_was_read(read: Mapping[str, Any], data: Whole) -> dict[str, Any]:
     box = read["bounding_box"]
     return {
         **{name: read[name] for name in ("columns", "unused_columns", "rows_read", "dropped")},
-        "months": [time[: len("2024-01")] for time in read["time_span"]],
+        "months": [time[: len("2024-01")] for time in read["time_span"] or ()],
         "bounding_box": box and [math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3])],
         "trips": len(data.trajectories),
         "people": len(data.users) if data.has_users else None,
@@ -45,7 +45,7 @@ def _what_was_read(read: Mapping[str, Any], data: Whole) -> dict[str, Any]:
 @dataclasses.dataclass(frozen=True)
 class RawInput:
     source: Source
-    reading: ReadWithExtras
+    reading: ReadSettings
     preparing: DataSettings
     folder: epath.Path
 
@@ -76,12 +76,12 @@ class Traced(NamedTuple):
     about: dict[str, Any]
 
 
-def _unused_columns(source: Source, reading: ReadWithExtras) -> list[str]:
+def _unused_columns(source: Source, reading: ReadSettings) -> list[str]:
     chunk = sources.first_chunk(source, reading)
     return columns.unused(chunk.names, chunk.columns)
 
 
-def _also_keeping(reading: ReadWithExtras, names: list[str]) -> ReadWithExtras:
+def _also_keeping(reading: ReadSettings, names: list[str]) -> ReadSettings:
     return dataclasses.replace(
         reading, keep=",".join(reading.extra_columns() + [n for n in names if "," not in n]) or None
     )
@@ -106,14 +106,14 @@ class CountsInput:
 
 def _sha256_of(table: pa.Table, source: Source) -> str:
     if sources.is_path(source):
-        return sources.sha256_of(source, ReadWithExtras())
+        return sources.sha256_of(source, ReadSettings())
     return hashlib.sha256(repr(table.to_pydict()).encode()).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)
 class RecordsInput:
     source: Source
-    reading: ReadWithExtras
+    reading: ReadSettings
     key: pa.Table | None
     key_source: Source | None
 
@@ -135,14 +135,12 @@ class RecordsInput:
         )
 
 
-def _records_input(source: Source, key: Source | None, reading: ReadWithExtras, raw_extras: list[str]) -> RecordsInput:
+def _records_input(source: Source, key: Source | None, reading: ReadSettings, raw_extras: list[str]) -> RecordsInput:
     """The flags that name the raw data's columns serve for the release too, if they fit it."""
     try:
         roles = sources.columns_of(source, reading)
     except InputError:
-        reading = ReadWithExtras.pick(
-            {name: value for name, value in reading.changed().items() if "column" not in name}
-        )
+        reading = ReadSettings.pick({name: value for name, value in reading.changed().items() if "column" not in name})
         roles = sources.columns_of(source, reading)
     if not columns.has_coordinates(roles):
         raise InputError("--release needs coordinates, and has place identifiers. Add each place's centre to it.")
@@ -151,13 +149,13 @@ def _records_input(source: Source, key: Source | None, reading: ReadWithExtras, 
 
 
 def release_input(
-    source: Source, key: Source | None, raw_source: Source, reading: ReadWithExtras
-) -> tuple[RecordsInput | CountsInput, ReadWithExtras]:
+    source: Source, key: Source | None, raw_source: Source, reading: ReadSettings
+) -> tuple[RecordsInput | CountsInput, ReadSettings]:
     """And how to read the raw data: with each further column that the two have in common."""
     raw_extras = _unused_columns(raw_source, reading)
     roles = {}
     with contextlib.suppress(InputError):  # Records may come in layouts that counts never have.
-        header = sources.read_as_it_is(source, header_only=True).column_names
+        header = [name.strip() for name in sources.one_sheet(source).names]
         roles = counts_file.roles_of(header, raw_extras + reading.extra_columns())
     if not roles:
         records = _records_input(source, key, reading, raw_extras)

@@ -117,10 +117,13 @@ class Model:
     @contextlib.contextmanager
     def _read(self, data: Source, options: Options, needs_user: bool = False) -> Iterator[Loaded]:
         """Cut and gridded as in training. The zone is the model's, as its hours are; column names are each file's."""
-        reading = options.with_defaults({"timezone": self._dataset.read_settings.timezone}).pick(ReadSettings)
+        trained = self._dataset.read_settings
+        reading = options.with_defaults({"timezone": trained.timezone, "keep": trained.keep}).pick(ReadSettings)
+        if len(reading.extra_columns()) != len(trained.extra_columns()):
+            raise InputError(f"--keep must name this input's columns for those that the model has: {trained.keep}.")
         with loaded(data, reading, self._dataset.settings, self.workdir, needs_user) as found:
             if found.points.has_coordinates != self._dataset.has_coordinates:
-                raise InputError("One of the model and the input has coordinates, and the other has place identifiers.")
+                raise InputError("Of the model and the input, one has coordinates and one has places. See --places.")
             yield found
 
     def _scorer(self, gallery: Source | None, options: Options) -> tuple[Scorer, pa.Array]:

@@ -13,7 +13,7 @@ from tulse_jax.core import storage, tables
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.workdir import holding
 from tulse_jax.data import shards
-from tulse_jax.data.reader import sources
+from tulse_jax.data.reader import files, sources
 from tulse_jax.data.settings import ReadSettings
 
 TABLE_ENDINGS = (".csv", ".parquet")
@@ -48,7 +48,7 @@ def _is_part_of(target: epath.Path, source: str) -> bool:
         return True
     if glob.has_magic(source) and not root.exists() and _matches(target, root):
         return True
-    return target.exists() and any(_is_same(target, _resolved(file)) for file in sources.files_under(source).values())
+    return target.exists() and any(_is_same(target, _resolved(file)) for file in files.files_under(source).values())
 
 
 def _is_key(path: epath.Path) -> bool:
@@ -67,7 +67,8 @@ def _was_prepared_from(path: epath.Path, workdir: str) -> bool:
     known = [
         shards.Dataset(manifest.parent).manifest for manifest in manifests if holding(manifest) and manifest.exists()
     ]
-    return any(manifest["fingerprint"] == sources.fingerprint(path, ReadSettings()) for manifest in known)
+    inputs = {part for manifest in known for part in manifest["fingerprint"].split(sources.PLACES_SEPARATOR)}
+    return bool(inputs) and sources.fingerprint(path, ReadSettings()) in inputs
 
 
 def check(

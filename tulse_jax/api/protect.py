@@ -12,9 +12,9 @@ from tulse_jax.core.console import say, silenced
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import usage
 from tulse_jax.data.reader import sources
-from tulse_jax.data.reader.columns import has_coordinates, names_trajectories
+from tulse_jax.data.reader.columns import doubts_trajectories, has_coordinates, names_trajectories
 from tulse_jax.data.reader.sources import Source
-from tulse_jax.data.settings import DataSettings, ReadWithExtras
+from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.privacy.protecting.chain import Chain, unused_strengths
 from tulse_jax.privacy.protecting.dummy_sets import DummyScorer
 from tulse_jax.privacy.protecting.records import Surroundings
@@ -25,6 +25,7 @@ from tulse_jax.privacy.zones import Polygons
 
 def unused_in_protecting(chain: Chain, columns: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:
     """Strengths aside."""
+    reading = ReadSettings.pick(values)
     reasons = dict.fromkeys(("thinning_base", "simulated"), "it has no bearing on a release")
     if "dummies" not in chain.names:
         reasons["detector"] = "it chooses among dummies"
@@ -39,9 +40,13 @@ def unused_in_protecting(chain: Chain, columns: Mapping[str, str], values: Mappi
     cuts_at_stays = values.get("stay_hours") != 0
     if "noise" in chain.names and cuts_at_stays:
         reasons["stay_hours"] = "under noise, a cut at a stay would give away true positions"
-    if "noise" in chain.names or not cuts_at_stays or names_trajectories(columns):
+    if (
+        "noise" in chain.names
+        or not cuts_at_stays
+        or (names_trajectories(columns) and not doubts_trajectories(columns, reading))
+    ):
         reasons["cell_meters"] = "it serves only to find stays, at which this input is not cut"
-    return reasons | usage.unused_without_split(columns)
+    return reasons | usage.unused_without_split(columns, reading)
 
 
 def _refuse_mistaken_strength(chain: Chain, options: Options) -> None:
@@ -75,14 +80,16 @@ def _filter_detector(settings: ReleaseSettings) -> DummyScorer | None:
 
 
 def make_release(data: Source, options: Options, scratch_in: Folder | None = None, needs_key: bool = False) -> Release:
-    options.only(ReadWithExtras, DataSettings, Protection, ReleaseSettings)
+    options.only(ReadSettings, DataSettings, Protection, ReleaseSettings)
     chain = _chain_of(options)
     if needs_key and chain.counting:
         raise InputError("--key would be ignored: counts have no records. Leave it out.")
-    reading = options.pick(ReadWithExtras)
+    reading = options.pick(ReadSettings)
     columns = sources.columns_of(data, reading)
     if not has_coordinates(columns):
-        raise InputError("Protection needs coordinates, and this input has place identifiers.")
+        raise InputError(
+            "Protection needs coordinates, and this input has place identifiers. Locate them with --places."
+        )
     options = options.without(unused_in_protecting(chain, columns, options.values))
     releasing = options.pick(ReleaseSettings)
     preparing = options.pick(DataSettings)

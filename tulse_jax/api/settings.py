@@ -4,7 +4,7 @@ import dataclasses
 
 from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.published import PUBLISHED
-from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings, ReadWithExtras
+from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
 from tulse_jax.dummies.settings import DETECTORS, DetectSettings
 from tulse_jax.linking.settings import LINKERS, LinkSettings
 from tulse_jax.privacy.settings import AuditSettings, Protection, ReleaseSettings
@@ -100,5 +100,4 @@ ALL_GROUPS = (
     Protection,
     ReleaseSettings,
     AuditSettings,
-    ReadWithExtras,
 )

@@ -54,6 +54,7 @@ def context_of(dataset: Dataset, trainer: Trainer) -> linker.Context:
         timezone=dataset.read_settings.timezone,
         threat=THREAT_OF_SPLIT[dataset.manifest["split"]],
         longest_query=max((int(each.max()) for each in lengths), default=0),
+        has_dates=dataset.timeline.is_linear,
         trainer=trainer,
     )
 

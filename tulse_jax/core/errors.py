@@ -5,6 +5,12 @@ class InputError(ValueError):
     """Bad input or settings. The message is one line that names the cause and the mend."""
 
 
+class MissingKey(InputError, KeyError):
+    """In a stored file."""
+
+    __str__ = InputError.__str__
+
+
 class Preempted(Exception):
     """Training was asked to stop, and has saved its state."""
 

@@ -7,11 +7,11 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from etils import epath
 
-from tulse_jax.core.errors import InputError
+from tulse_jax.core.errors import InputError, MissingKey
 
 SCRATCH = ".tulse-scratch"
 
@@ -69,10 +69,24 @@ def write_json(path: epath.Path, content: Any) -> None:
         file.write(json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
 
 
+class _Stored(dict):
+    """An object of a stored JSON file, which names that file when it lacks a key."""
+
+    path = ""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise MissingKey(f"{self.path} has no {key!r}, so it may be damaged. Restore it, or use a new --workdir.")
+
+
 def read_versioned(path: epath.Path, format_version: int) -> dict[str, Any]:
+    def stored(content: dict[str, Any]) -> _Stored:
+        named = _Stored(content)
+        named.path = str(path)
+        return named
+
     with damage_named(path):
-        content = json.loads(path.read_bytes())
-        found = content["format_version"]
+        content = json.loads(path.read_bytes(), object_hook=stored)
+        found = int(content["format_version"])
     refuse_newer(path, found, format_version)
     return content
 

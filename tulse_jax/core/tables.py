@@ -13,13 +13,24 @@ import pyarrow.parquet as pq
 from tulse_jax.core import storage
 from tulse_jax.core.errors import InputError
 
+_FORMULA = r"(?:[\t\r]|\s*[=+\-@])"
+_NUMBER = r"^-\d+$"
+
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A spreadsheet runs a cell that starts like a formula, quoted or not. A plain number is harmless."""
     if not pa.types.is_string(column.type):
         return column
-    escaped = pc.replace_substring_regex(column, r"^([\t\r]|\s*[=+\-@])", r"'\1")
-    return pc.if_else(pc.match_substring_regex(column, r"^-\d+$"), column, escaped)
+    escaped = pc.replace_substring_regex(column, f"^('*{_FORMULA})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(column, _NUMBER), column, escaped)
+
+
+def from_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Undoes `as_text`, in a column that it could have written. In any other, apostrophes are the users' own."""
+    if not pa.types.is_string(column.type):
+        return column
+    meant = pc.replace_substring_regex(column, f"^'('*{_FORMULA})", r"\1")
+    return meant if as_text(meant).equals(column) else column
 
 
 def write_to(file: IO[bytes], tables: Iterable[pa.Table], ending: str) -> None:
@@ -44,7 +55,8 @@ def _read(path: os.PathLike | str, types: dict[str, pa.DataType]) -> pa.Table:
     with source.open("rb") as file:
         if source.suffix == ".parquet":
             return pq.read_table(file)
-        return pa.csv.read_csv(file, convert_options=pa.csv.ConvertOptions(column_types=types))
+        table = pa.csv.read_csv(file, convert_options=pa.csv.ConvertOptions(column_types=types))
+    return pa.table(list(map(from_text, table.columns)), table.column_names)
 
 
 def read_table(

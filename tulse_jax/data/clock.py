@@ -1,5 +1,7 @@
 """Times are microseconds since 1970 in UTC, as int64."""
 
+import enum
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +11,23 @@ HOUR_US = 3600 * SECOND_US
 DAY_SECONDS = 86_400
 DAY_US = 24 * HOUR_US
 UTC_TIMESTAMP = pa.timestamp("us", "UTC")
+MADE_UP_MONDAY_US = 11_323 * DAY_US
+"""1 January 2001. Times that have no date are counted from it."""
+
+
+class Timeline(enum.Enum):
+    """How much an input says of when."""
+
+    DATES = "dates"
+    DAYS = "counted days"
+    WEEKDAYS = "weekdays"
+    CLOCK = "times of day"
+    ORDER = "the order of the rows"
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether any two trajectories can be put in order."""
+        return self in (Timeline.DATES, Timeline.DAYS)
 
 
 def local_us(time_us: np.ndarray, timezone: str) -> np.ndarray:

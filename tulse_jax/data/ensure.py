@@ -15,10 +15,11 @@ def ensure_prepared(
     """The caller holds the folder's lock. With no source, the shards that are there will do."""
     folder = workdir / "data"
     fingerprint = None if source is None else sources.fingerprint(source, reading)
+    glance = None
     if fingerprint and not (folder / shards.MANIFEST).exists():
         from tulse_jax.data.prepare import write_shards  # Training from shards must not need DuckDB.
 
-        write_shards(source, folder, reading, settings, fingerprint)
+        glance = write_shards(source, folder, reading, settings, fingerprint)
     dataset = shards.Dataset(folder)
     stored = dataset.read_settings.binding() | dataset.settings.binding()
     wanted = reading.binding() | settings.binding()
@@ -27,4 +28,6 @@ def ensure_prepared(
     if fingerprint not in (None, dataset.manifest["fingerprint"]):
         raise InputError(f"{workdir} was made from another input. Choose another --workdir.")
     summary.report(dataset.manifest)
+    if glance:
+        glance.report()
     return dataset

@@ -12,7 +12,9 @@ from etils import epath
 
 from tulse_jax.core import storage
 from tulse_jax.data import summary
+from tulse_jax.data.clock import Timeline
 from tulse_jax.data.copies import CopyFinder
+from tulse_jax.data.glance import Glance
 from tulse_jax.data.reader.points import Points, spilling_database
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.segment import Segmented, segment
@@ -32,6 +34,7 @@ class Whole:
     copy_group: np.ndarray
     extra_values: dict[str, pa.Table]
     """By the name of each column that is carried over: its distinct `text`, in order of `code`."""
+    timeline: Timeline = Timeline.DATES
 
     @property
     def has_users(self) -> bool:
@@ -55,6 +58,7 @@ class Whole:
             np.cumsum(mask)[self.copies[is_kept]] - 1,
             self.copy_group[is_kept],
             self.extra_values,
+            self.timeline,
         )
 
 
@@ -68,21 +72,26 @@ class Loaded:
     def partitions(self, ties_in_file_order: bool = False) -> Iterator[Segmented]:
         """Whole users at a time. After the last, says what was read."""
         unfiltered = dataclasses.replace(self.settings, min_points=0, min_trajectories=0)
-        for partition in self.points.partitions(ties_in_file_order=ties_in_file_order):
-            found = segment(partition, unfiltered, self.points.has_coordinates, self.points.keeps_duplicates)
+        points = self.points
+        glance = Glance(points.layout.timeline, points.unused_columns, points.left_out)
+        for partition in points.partitions(ties_in_file_order=ties_in_file_order):
+            found = segment(partition, unfiltered, points.layout, points.keeps_duplicates)
+            glance.add(found)
             self.dropped += found.dropped
             yield found
         summary.report_reading(self.describe())
+        glance.report()
 
     def describe(self) -> dict:
         return self.points.describe() | {
             "dropped": dict(self.points.dropped + self.dropped),
-            "unused_columns": list(self.points.unused_columns),
+            "unused_columns": self.points.unused_columns,
         }
 
     def whole(self, with_copies: bool = False, ties_in_file_order: bool = False) -> Whole:
         parts: list[Segmented] = []
         finder = CopyFinder(self.database)
+        with_copies = with_copies and self.points.layout.timeline.is_linear
         for found in self.partitions(ties_in_file_order):
             first_user = sum(len(part.users) for part in parts)
             first_id = sum(len(part.names) for part in parts)
@@ -100,6 +109,7 @@ class Loaded:
             pa.concat_arrays([part.names for part in parts]),
             *finder.groups()[:2],
             self.points.extra_values(),
+            self.points.layout.timeline,
         )
 
 

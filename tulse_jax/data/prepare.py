@@ -16,7 +16,9 @@ from tulse_jax.core import ragged, storage
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock, shards, usage
 from tulse_jax.data.copies import CopyFinder
+from tulse_jax.data.glance import Glance
 from tulse_jax.data.reader import sources
+from tulse_jax.data.reader.columns import extras_among
 from tulse_jax.data.reader.points import Points, spilling_database
 from tulse_jax.data.segment import segment
 from tulse_jax.data.settings import DataSettings, ReadSettings
@@ -28,7 +30,7 @@ from tulse_jax.data.splits import (
     start_of_last_share_us,
     train_on_copies,
 )
-from tulse_jax.data.trajectories import SCHEMA
+from tulse_jax.data.trajectories import schema_with
 
 UNSERVED = "user with too few trajectories for the split"
 STORED_PARTS = (Part.TRAIN, Part.VALIDATION, Part.TEST, Part.SPARE)
@@ -39,6 +41,7 @@ _TREATMENT_OF_COPIES = {"by_user": keep_one_copy, "none": train_on_copies}
 class _Staged:
     """Trajectories on disk before their split is known, and the little that is kept of them in memory."""
 
+    schema: pa.Schema
     paths: list[Path] = dataclasses.field(default_factory=list)
     trajectories: int = 0
     users: int = 0
@@ -54,7 +57,7 @@ class _Staged:
 
 def write_shards(
     source: sources.Source, folder: epath.Path, reading: ReadSettings, settings: DataSettings, fingerprint: str
-) -> None:
+) -> Glance:
     """The manifest comes last, so a folder without one is unfinished."""
     with storage.scratch_folder(folder.parent) as scratch:
         with spilling_database(scratch, reading.memory_limit_mb) as database:
@@ -64,7 +67,9 @@ def write_shards(
             filters = settings
             if method == "given":  # Whoever made the split has chosen its users.
                 filters = dataclasses.replace(settings, min_points=0, min_trajectories=0)
-            staged = _stage(points, method == "given", filters, finder, scratch)
+            glance = Glance(points.layout.timeline, points.unused_columns, points.left_out)
+            staged = _stage(points, method == "given", filters, finder, glance, scratch)
+            extra_values = points.extra_values()
             database.execute("DROP TABLE raw CASCADE")
             copies, group, sharing_users = finder.groups()
 
@@ -78,6 +83,7 @@ def write_shards(
         for name, counts in parts.items():
             for file in (shards.shard_name(name, number) for number in range(counts["shards"])):
                 storage.publish(scratch / file, folder / file)
+    shards.write_extra_values(folder, extra_values)
     storage.write_json(folder / shards.USERS, {"format_version": shards.FORMAT_VERSION, "users": users})
     sizes = np.concatenate(staged.user_sizes, axis=1)
     manifest = {
@@ -103,10 +109,13 @@ def write_shards(
         "copies": {"trajectories": len(copies), "users_sharing_tracks": sharing_users},
     }
     storage.write_json(folder / shards.MANIFEST, manifest)
+    return glance
 
 
 def _split_method(points: Points, settings: DataSettings) -> str:
     method = usage.split_method(settings, points.columns)
+    if method in ("chronological", "temporal") and not points.layout.timeline.is_linear:
+        raise InputError(f"--split={method} needs dates, and the input has only {points.layout.timeline.value}.")
     if method == "given" and "split" not in points.columns:
         raise InputError("--split=given needs a split column (see --split_column), or train and test files.")
     if method == "given" and points.unlabelled_rows:
@@ -114,17 +123,21 @@ def _split_method(points: Points, settings: DataSettings) -> str:
     return method
 
 
-def _stage(points: Points, by_label: bool, settings: DataSettings, finder: CopyFinder, scratch: Path) -> _Staged:
-    staged = _Staged()
+def _stage(
+    points: Points, by_label: bool, settings: DataSettings, finder: CopyFinder, glance: Glance, scratch: Path
+) -> _Staged:
+    staged = _Staged(schema_with(len(extras_among(points.columns))))
     for partition in points.partitions(by_label):
-        found = segment(partition, settings, points.has_coordinates)
+        found = segment(partition, settings, points.layout)
+        glance.add(found)
         trajectories = found.trajectories
         staged.dropped += found.dropped
         staged.user_sizes.append(np.stack([found.points_per_user, found.trajectories_per_user]))
         if not len(trajectories):
             continue
         user_index = np.cumsum(ragged.changes(trajectories.user)) - 1
-        finder.add(dataclasses.replace(trajectories, user=user_index), staged.trajectories, staged.users)
+        if points.layout.timeline.is_linear:  # Without dates, a copy cannot be told from a habit.
+            finder.add(dataclasses.replace(trajectories, user=user_index), staged.trajectories, staged.users)
         table = trajectories.to_table(staged.trajectories + np.arange(len(user_index)), found.users, found.names)
         for name, column in {
             "user_index": user_index + staged.users,
@@ -178,10 +191,12 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
             )
     users = []
     writers = {
-        each: shards.ShardWriter(scratch, each.name.lower(), counts[each]["trajectories"], counts[each]["points"])
+        each: shards.ShardWriter(
+            scratch, staged.schema, each.name.lower(), counts[each]["trajectories"], counts[each]["points"]
+        )
         for each in STORED_PARTS
     }
-    for path, table in zip(staged.paths, staged.tables(*SCHEMA.names), strict=True):
+    for path, table in zip(staged.paths, staged.tables(*staged.schema.names), strict=True):
         parts = part[table["id"].to_numpy()]
         users += pc.unique(table["user"].filter(parts != Part.UNSERVED)).to_pylist()
         for each, writer in writers.items():

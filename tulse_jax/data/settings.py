@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import re
 import zoneinfo
 
 from tulse_jax.core.errors import InputError
@@ -29,11 +30,36 @@ class ReadSettings(Settings):
     end_time_column: str | None = _column("end times, with one row per trip")
     end_latitude_column: str | None = _column("end latitudes, with one row per trip")
     end_longitude_column: str | None = _column("end longitudes, with one row per trip")
+    end_date_column: str | None = _column("end dates, if apart from the end times")
+    end_place_column: str | None = _column("destinations, for trips between stations or zones")
+    geometry_column: str | None = _column("positions or whole tracks in one cell, as WKT, WKB, GeoJSON or pairs")
+    end_geometry_column: str | None = _column("end positions in one cell, with one row per trip")
+    columns: str | None = setting(None, "Names for a file with no header, as in user,time,,longitude,latitude.")
+    user_from: str | None = setting(
+        None,
+        "Take the user from each file's path. folder finds the level that holds people.",
+        choices=("file", "folder", "top_folder", "last_folder"),
+    )
+    keep: str | None = setting(
+        None, "Further columns to carry over, with commas between. An audit counts them as published."
+    )
+    places: str | None = setting(None, "A table or GeoJSON file with the coordinates of stations or zones.", free=True)
+    axis_order: str | None = setting(
+        None, "Of a pair in one cell. Unset: longitude first, as in WKT.", choices=("longitude_first", "latitude_first")
+    )
+    step_seconds: float | None = setting(
+        None,
+        "Seconds between the points of a track in one cell, or in each unit of a time that counts slots.",
+        least=1e-6,
+    )
+    text_encoding: str | None = setting(None, "Such as gbk or shift_jis. Unset: UTF-8, UTF-16 or Windows-1252.")
     timezone: str = setting("UTC", "Zone of times that have none, and of the hour of day (Asia/Tokyo).")
     date_order: str | None = setting(
         None, "How to read dates such as 01/02/2020.", choices=("day_first", "month_first")
     )
-    time_format: str | None = setting(None, "A strptime format, for times that are not recognised.")
+    time_format: str | None = setting(
+        None, "A strptime format for times that are not recognised, or %s for epoch times."
+    )
     max_bad_share: float = setting(
         0.05, "Stop when more than this share of the rows is bad.", least=0, most=1, free=True
     )
@@ -45,14 +71,19 @@ class ReadSettings(Settings):
             zoneinfo.ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
             raise InputError(f"--timezone={self.timezone} is not a zone such as Europe/Paris.") from None
+        try:
+            "a".encode(self.text_encoding or "ascii")
+        except LookupError:
+            raise InputError(f"--text_encoding={self.text_encoding} is not an encoding such as gbk.") from None
+        if self.user_from and self.user_column:
+            raise InputError("Give either --user_from or --user_column.")
 
-    def extra_columns(self) -> list[str]:
-        return []
+    @property
+    def formats_clock_alone(self) -> bool:
+        return self.time_format is not None and not re.search("%-?[dejmsyYbBcFDx]", self.time_format)
 
-
-@dataclasses.dataclass(frozen=True)
-class ReadWithExtras(ReadSettings):
-    keep: str | None = setting(None, "Further columns to publish, with commas between. Every check counts them.")
+    def column_names(self) -> list[str]:
+        return [name.strip() for name in self.columns.split(",")] if self.columns else []
 
     def extra_columns(self) -> list[str]:
         return list(dict.fromkeys(name.strip() for name in (self.keep or "").split(",") if name.strip()))

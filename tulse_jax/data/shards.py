@@ -3,24 +3,28 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from etils import epath
 
-from tulse_jax.core import storage
+from tulse_jax.core import storage, tables
 from tulse_jax.core.errors import InputError
-from tulse_jax.data.reader.columns import has_coordinates
+from tulse_jax.core.settings import declarations
+from tulse_jax.data.clock import Timeline
+from tulse_jax.data.reader.columns import has_coordinates, timeline_of
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.data.trajectories import SCHEMA, Trajectories
+from tulse_jax.data.trajectories import Trajectories
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 USERS = "users.json"
+EXTRA_VALUES = "kept_values.parquet"
 SHARD_POINTS = 2_000_000
 SHARD_TRAJECTORIES = 100_000
 ROW_GROUP_TRAJECTORIES = 4096
@@ -46,9 +50,10 @@ class ShardWriter:
     Rows wait in plain Arrow files. Open Parquet writers would hold a footer for every small piece.
     """
 
-    def __init__(self, scratch: Path, part: str, trajectories: int, points: int) -> None:
+    def __init__(self, scratch: Path, schema: pa.Schema, part: str, trajectories: int, points: int) -> None:
         count = max(math.ceil(points / SHARD_POINTS), math.ceil(trajectories / SHARD_TRAJECTORIES))
         self.paths = [scratch / shard_name(part, number) for number in range(min(count, trajectories))]
+        self._schema = schema
         self._written = 0
 
     def write(self, table: pa.Table) -> None:
@@ -63,10 +68,17 @@ class ShardWriter:
         for path in self.paths:
             waiting = path.with_suffix(".rows")
             messages = pa.ipc.MessageReader.open_stream(waiting.read_bytes())
-            table = pa.Table.from_batches(pa.ipc.read_record_batch(message, SCHEMA) for message in messages)
+            table = pa.Table.from_batches(pa.ipc.read_record_batch(message, self._schema) for message in messages)
             options = {"use_dictionary": ["user"], "write_statistics": False, "write_page_checksum": True}
             pq.write_table(table.combine_chunks(), path, ROW_GROUP_TRAJECTORIES, **options)
             waiting.unlink()
+
+
+def write_extra_values(folder: epath.Path, extra_values: Mapping[str, pa.Table]) -> None:
+    """Shards hold the `code` of each value that is carried over, and this file its `text`."""
+    if extra_values:
+        named = (values.append_column("column", pa.repeat(name, len(values))) for name, values in extra_values.items())
+        tables.write_tables(named, folder / EXTRA_VALUES)
 
 
 class Dataset:
@@ -77,8 +89,10 @@ class Dataset:
             raise InputError(f"{folder.parent} holds no prepared data. Pass --input, or another --workdir.")
         self.folder = folder
         self.manifest: dict[str, Any] = storage.read_versioned(folder / MANIFEST, FORMAT_VERSION)
-        self.read_settings = ReadSettings.pick(self.manifest["settings"])
-        self.settings = DataSettings.pick(self.manifest["settings"])
+        stored = self.manifest["settings"]
+        # A default must not stand in for what shaped the shards.
+        self.read_settings = ReadSettings.pick(stored | {"timezone": stored["timezone"]})
+        self.settings = DataSettings.pick({name: stored[name] for name in declarations(DataSettings)})
 
     @functools.cached_property
     def users(self) -> pa.Array:
@@ -89,11 +103,25 @@ class Dataset:
     def has_coordinates(self) -> bool:
         return has_coordinates(self.manifest["columns"])
 
+    @property
+    def timeline(self) -> Timeline:
+        return timeline_of(self.manifest["columns"])
+
+    @functools.cached_property
+    def extra_values(self) -> dict[str, pa.Table]:
+        """By the name of each column that is carried over: its distinct `text`, in order of `code`."""
+        if not self.read_settings.keep:
+            return {}
+        types = {"column": pa.string(), "code": pa.int64(), "text": pa.string()}
+        values = tables.read_table(self.folder / EXTRA_VALUES, types)
+        return {name: values.filter(pc.field("column") == name) for name in pc.unique(values["column"]).to_pylist()}
+
     def shards(self, part: str) -> range:
         return range(self.manifest["parts"][part]["shards"])
 
     def file_names(self) -> list[str]:
-        return [MANIFEST, USERS, *(shard_name(part, n) for part in self.manifest["parts"] for n in self.shards(part))]
+        of_parts = [shard_name(part, n) for part in self.manifest["parts"] for n in self.shards(part)]
+        return [MANIFEST, USERS, *[EXTRA_VALUES] * bool(self.read_settings.keep), *of_parts]
 
     @contextlib.contextmanager
     def _open(self, part: str, shard: int) -> Iterator[pq.ParquetFile]:
@@ -113,7 +141,7 @@ class Dataset:
             ends = np.cumsum([0, *(file.metadata.row_group(g).num_rows for g in range(file.num_row_groups))])
             groups = np.flatnonzero((ends[1:] > rows.start) & (ends[:-1] < rows.stop))
             if rows.start == rows.stop:
-                return SCHEMA.empty_table()
+                return file.schema_arrow.empty_table()
             table = file.read_row_groups(groups.tolist(), use_threads=False)
         return table.slice(rows.start - ends[groups[0]], rows.stop - rows.start)
 

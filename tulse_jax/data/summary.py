@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from tulse_jax.core.console import say
+from tulse_jax.data.reader.columns import timeline_of
 
 
 def report_reading(found: Mapping[str, Any]) -> None:
     say(f"Columns: {', '.join(f'{role} = {name!r}' for role, name in found['columns'].items())}")
-    say(f"Time span: {' to '.join(found['time_span'])}")
+    if found["time_span"]:
+        say(f"Time span: {' to '.join(found['time_span'])}")
+    else:
+        say(f"No dates: only {timeline_of(found['columns']).value}")
     if found["bounding_box"]:
         west, south, east, north = found["bounding_box"]
         latitude, longitude = found["center"]

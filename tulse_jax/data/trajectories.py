@@ -24,6 +24,12 @@ SCHEMA = pa.schema(
     {"id": pa.int64(), "user": pa.string(), "trajectory": pa.string(), "length": pa.int32()}
     | {name: pa.list_(kind) for name, kind in POINT_TYPES.items()}
 )
+EXTRA = "extra_"
+"""The columns that are carried over are named by this and a number."""
+
+
+def schema_with(extras: int) -> pa.Schema:
+    return pa.schema([*SCHEMA, *(pa.field(f"{EXTRA}{number}", pa.list_(pa.int64())) for number in range(extras))])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Trajectories:
     @property
     def has_coordinates(self) -> bool:
         return not np.isnan(self.latitude[:1]).any()
+
+    @property
+    def extra_count(self) -> int:
+        return 0 if self.extras is None else self.extras.shape[1]
 
     @property
     def user_count(self) -> int:
@@ -141,6 +151,7 @@ class Trajectories:
     def join(cls, parts: Sequence[Self]) -> Self:
         if not parts:
             return cls.from_table(SCHEMA.empty_table())
+        parts = [part for part in parts if len(part)] or parts  # An empty one may lack the extras.
         names = ["user", "lengths", *parts[0]._of_points()]
         return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
@@ -149,14 +160,18 @@ class Trajectories:
         user = np.full(len(table), -1, np.int32)
         if users is not None:
             user = pc.index_in(table["user"], users).fill_null(-1).to_numpy()
+        extras = [pc.list_flatten(table[name]).to_numpy() for name in table.column_names if name.startswith(EXTRA)]
         return cls(
             user,
             pc.list_value_length(table["cell"]).to_numpy().astype(np.int64),
             **{name: pc.list_flatten(table[name]).to_numpy() for name in POINT_TYPES},
+            extras=np.column_stack(extras) if extras else None,
         )
 
     def to_table(self, ids: np.ndarray, users: pa.Array, names: pa.Array) -> pa.Table:
         offsets = pa.array(self.offsets, pa.int32())
         length = np.bincount(self.trajectory_index[self.kept], minlength=len(self))
-        points = [pa.ListArray.from_arrays(offsets, getattr(self, name)) for name in POINT_TYPES]
-        return pa.table([ids, users.take(self.user), names, length, *points], schema=SCHEMA)
+        extras = [] if self.extras is None else list(self.extras.T)
+        of_points = [*(getattr(self, name) for name in POINT_TYPES), *extras]
+        points = [pa.ListArray.from_arrays(offsets, values) for values in of_points]
+        return pa.table([ids, users.take(self.user), names, length, *points], schema=schema_with(len(extras)))

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from tulse_jax.data.reader.columns import has_coordinates, names_trajectories
+from tulse_jax.data.reader.columns import doubts_trajectories, has_coordinates, names_trajectories
 from tulse_jax.data.reader.sources import FILE_NAME
-from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings
+from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings, ReadSettings
 
 CUTS = ("gap_hours", "stay_hours", "max_hours")
 
@@ -20,6 +20,8 @@ def split_method(settings: DataSettings, columns: Mapping[str, str]) -> str:
 def _unused_on_columns(columns: Mapping[str, str]) -> dict[str, str]:
     if not has_coordinates(columns):
         return {"cell_meters": "the input has place identifiers, which stand for cells"}
+    if "station" in columns:
+        return {}
     return {"place_column": "the input has coordinates, which come first unless --latitude_column= --longitude_column="}
 
 
@@ -36,12 +38,12 @@ def unused_in_preparing(settings: DataSettings, columns: Mapping[str, str]) -> d
     return reasons
 
 
-def unused_without_split(columns: Mapping[str, str]) -> dict[str, str]:
+def unused_without_split(columns: Mapping[str, str], reading: ReadSettings) -> dict[str, str]:
     """In protecting and auditing."""
     reasons = _unused_on_columns(columns)
     reasons |= dict.fromkeys(SPLIT_SETTINGS, "this job takes every user, and makes no such split")
-    if names_trajectories(columns):
+    if names_trajectories(columns) and not doubts_trajectories(columns, reading):
         reasons |= dict.fromkeys(CUTS, "the input says itself where each trajectory starts")
-    elif "split" in columns:
+    elif "split" in columns and not names_trajectories(columns):
         reasons["split_column"] = reasons["split"]
     return reasons

@@ -35,6 +35,8 @@ class Context(method.Context):
     threat: ThreatModel = dataclasses.field(default_factory=ThreatModel)
     longest_query: int = 0
     """In points, where it is known, so that a linker with a limit can refuse before it trains."""
+    has_dates: bool = True
+    """If not, they are made up, and so are the weekdays and the hours that the input lacks."""
 
 
 class Scorer(abc.ABC):

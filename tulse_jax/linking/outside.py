@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from tulse_jax.core import ragged, tables
 from tulse_jax.core.errors import InputError
-from tulse_jax.data import clock
 from tulse_jax.data.parts import OnDisk
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.data.written import time_columns, with_extras
 from tulse_jax.linking import encodings, evaluation, ranking
 from tulse_jax.linking.metrics import TOP_K
 from tulse_jax.linking.scores import Scores
@@ -29,7 +29,10 @@ def points_of(dataset: Dataset) -> Iterator[pa.Table]:
                 "user": table["user"].take(row),
                 "trajectory": table["id"].take(row),
             }
-            yield pa.table(names | {"time": pc.list_flatten(table["time_us"]).cast(clock.UTC_TIMESTAMP)} | points)
+            found = Trajectories.from_table(table)
+            times = time_columns(found.time_us, dataset.timeline, dataset.read_settings.timezone)
+            extras = found.extras_at(np.arange(len(row)))
+            yield with_extras(names | times | points, extras, dataset.extra_values)
 
 
 def predictions_of(path: str, dataset: Dataset) -> pa.Table:
@@ -42,9 +45,7 @@ def predictions_of(path: str, dataset: Dataset) -> pa.Table:
             f"{path} misses {len(missing):,} of the {len(test):,} test trajectories, such as {test['id'][missing[0]]}. "
             "Every one must be ranked."
         )
-    user = pc.coalesce(
-        *(pc.index_in(listed["user"], names) for names in (dataset.users, tables.as_text(dataset.users)))
-    )
+    user = pc.index_in(listed["user"], dataset.users)
     if user.null_count:
         raise InputError(
             f"{path} names users that the data lacks, such as {listed['user'].filter(user.is_null())[0].as_py()!r}."

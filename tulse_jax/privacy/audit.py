@@ -106,6 +106,8 @@ class Auditor:
 
     def _train(self, step: str) -> TrainedLinker | None:
         split = self._holdouts[step]
+        if step == PAST_STEP and not self._data.timeline.is_linear:
+            return None
         if step == PAST_STEP:
             return self._attacker.train(
                 self._trips, split, holdout.rehearsals_of_past(self._trips, split.known), PAST_ONLY

@@ -1,151 +1,147 @@
-"""Which column of a table holds what."""
+"""Which column of a sheet holds what, and what follows from that for the whole input."""
 
-import re
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
+from typing import Self
 
 from tulse_jax.core.errors import InputError
+from tulse_jax.data.clock import Timeline
+from tulse_jax.data.reader import names, position_roles, time_roles
+from tulse_jax.data.reader.choice import Choice, called, flags_of, listing, spoken
+from tulse_jax.data.reader.looks import Look
+from tulse_jax.data.reader.sheet import Sheet
 from tulse_jax.data.settings import ReadSettings
+from tulse_jax.data.trajectories import EXTRA
 
-_LATITUDE = "lat|latitude"
-_LONGITUDE = "lon|lng|long|longitude"
-_START = "start|started|pickup|origin|from|departure"
-_END = "end|ended|stop|dropoff|destination|to|arrival"
-
-
-def _trip_time(end: str) -> str:
-    return f"(tpep|lpep|trip)?({end})(time|datetime|timestamp|date|at)"
-
-
-def _trip_position(end: str, axis: str) -> str:
-    return f"({end})(station|centroid)?({axis})"
+SUSPECT = "suspect_"
+"""With a number, the role of a column that may hold the user, where none is named."""
+MOST_SUSPECTS = 12
+PLACES = ("place", "place_code", "grid_row")
+ENDS = ("end_latitude", "end_geometry", "end_place", "end_station")
+END_TIMES = ("end_time", "end_date", "end_clock", "end_slot", "end_hour")
+_FIRST_ROLES = ("user", "trajectory", "time", "date", "clock", "latitude", "longitude", "geometry", "place", "split")
+_ROLE_ORDER = (*_FIRST_ROLES, "end_time", "end_latitude", "end_longitude")
 
 
-# For each role, patterns over names in lower case without punctuation. A later pattern counts only when
-# no earlier one matches, and two matches of one pattern are a question for the user.
-_NAMES = {
-    "user": (
-        "user|userid|uid|username|deviceid|device|personid|participantid|subjectid|pseudonym|individuallocalidentifier",
-        "(taxi|cab|vehicle|driver|bike|object|individual)id|medallion|hacklicense|mmsi|taglocalidentifier",
-    ),
-    "trajectory": ("(trajectory|traj|track|trip|ride)(id|number)?|tid|triplegid",),
-    "time": (
-        "(utc|gmt|local|checkin|base)?(time|timestamp|datetime)(utc|gmt|ms|s|us)?|utc|ts|trackedat"
-        "|epoch|unixtime|createdat|recordedat|timeofday",
-        "gps(date)?time",
-        _trip_time(_START),
-    ),
-    "date": ("(utc|gmt|local)?date(utc|gmt)?",),
-    "latitude": (f"(location|gps|venue)?({_LATITUDE})(deg|degrees)?", _trip_position(_START, _LATITUDE)),
-    "longitude": (f"(location|gps|venue)?({_LONGITUDE})(deg|degrees)?", _trip_position(_START, _LONGITUDE)),
-    "geometry": ("geom|geometry",),
-    "place": ("(place|poi|venue|location|loc|cell|grid|spot)(id|index)?",),
-    "split": ("split",),
-    "end_time": (_trip_time(_END),),
-    "end_latitude": (_trip_position(_END, _LATITUDE),),
-    "end_longitude": (_trip_position(_END, _LONGITUDE),),
-}
-_TRIP_END = ("end_time", "end_latitude", "end_longitude")
-EXTRA = "extra_"
-"""The roles of the columns that are carried over are this and a number."""
+def _has(roles: Collection[str], *wanted: str) -> bool:
+    return any(role in roles for role in wanted)
 
 
-def plain(name: str) -> str:
-    return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", name.casefold())
-
-
-def _named_by_flag(role: str, settings: ReadSettings) -> str | None:
-    return getattr(settings, f"{role}_column", None)
-
-
-def called(wanted: str, names: Sequence[str]) -> list[int]:
-    exact = [i for i, name in enumerate(names) if wanted and name.strip() == wanted]
-    return exact or [i for i, name in enumerate(names) if wanted and name.strip().lower() == wanted.lower()]
-
-
-def _matches(role: str, names: Sequence[str], settings: ReadSettings) -> list[int]:
-    if (wanted := _named_by_flag(role, settings)) is not None:
-        return called(wanted, names)
-    taken = {_named_by_flag(other, settings) for other in _NAMES}
-    free = [(i, plain(name)) for i, name in enumerate(names) if name.strip() not in taken]
-    by_pattern = ([i for i, name in free if re.fullmatch(pattern, name)] for pattern in _NAMES[role])
-    return next(filter(None, by_pattern), [])
-
-
-def count_roles(names: Sequence[str], settings: ReadSettings) -> int:
-    """How much a line looks like a header."""
-    return sum(bool(_matches(role, names, settings)) for role in _NAMES)
+def timeline_of(roles: Collection[str]) -> Timeline:
+    if _has(roles, "time", "date", "year"):
+        return Timeline.DATES
+    if "weekday" in roles:
+        return Timeline.WEEKDAYS
+    if _has(roles, "day", "slot"):
+        return Timeline.DAYS
+    return Timeline.CLOCK if _has(roles, "clock", "hour") else Timeline.ORDER
 
 
 def has_coordinates(roles: Collection[str]) -> bool:
     """Or else identifiers of places."""
-    return "place" not in roles
+    return not _has(roles, *PLACES)
+
+
+def has_ends(roles: Collection[str]) -> bool:
+    """Whether each row holds the two ends of a trip."""
+    return _has(roles, *ENDS)
+
+
+def has_end_times(roles: Collection[str]) -> bool:
+    return _has(roles, *END_TIMES)
 
 
 def names_trajectories(roles: Collection[str]) -> bool:
     """Whether the input says itself where each trajectory starts."""
-    return "trajectory" in roles or "end_time" in roles
+    return has_ends(roles) or _has(roles, "trajectory", "track")
 
 
-def says_utc(name: str) -> bool:
-    return re.search("utc|gmt", name.lower()) is not None
+def doubts_trajectories(columns: Mapping[str, str], settings: ReadSettings) -> bool:
+    """Whether the identifiers may be a timetable's or a tracker's, and stand for many days."""
+    if "trajectory" not in columns or settings.trajectory_column or _has(columns, "split", "track"):
+        return False
+    return timeline_of(columns).is_linear and not names.means_trajectory(columns["trajectory"])
 
 
-def listing(names: Sequence[str]) -> str:
-    return f"The columns are: {', '.join(repr(name.strip()[:40]) for name in names[:40])}."
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What cutting needs to know of an input."""
+
+    has_coordinates: bool = True
+    timeline: Timeline = Timeline.DATES
+    doubted_identifier: str | None = None
+    """The name of a trajectory column that `doubts_trajectories`."""
+    has_users: bool = True
+
+    @classmethod
+    def of(cls, columns: Mapping[str, str], settings: ReadSettings) -> Self:
+        doubted = columns["trajectory"] if doubts_trajectories(columns, settings) else None
+        return cls(has_coordinates(columns), timeline_of(columns), doubted, "user" in columns)
+
+
+def count_known(header: Sequence[str], settings: ReadSettings) -> int:
+    """How much a line looks like a header."""
+    flagged = {name.lower() for name in flags_of(settings).values() if name}
+    return sum(names.is_known(name) or name.strip().lower() in flagged for name in set(header))
 
 
 def extras_among(roles: Collection[str]) -> list[str]:
     return [role for role in roles if role.startswith(EXTRA)]
 
 
-def unused(names: Sequence[str], columns: Mapping[str, str]) -> list[str]:
+def unused(header: Sequence[str], columns: Mapping[str, str]) -> list[str]:
     used = {name.strip() for name in columns.values()}
-    return [name.strip() for name in names if name.strip() and name.strip() not in used]
+    return [name.strip() for name in header if name.strip() and name.strip() not in used]
 
 
-def _extras(names: Sequence[str], roles: Mapping[str, int], settings: ReadSettings) -> dict[str, int]:
+def _extras(choice: Choice) -> dict[str, int]:
     found = {}
-    for number, wanted in enumerate(settings.extra_columns()):
-        if len(match := called(wanted, names)) != 1:
-            raise InputError(f"--keep={wanted} must name exactly one column. {listing(names)}")
-        for role in (role for role, column in roles.items() if column == match[0]):
-            raise InputError(f"--keep={wanted} would publish the {role.replace('_', ' ')} unprotected. Leave it out.")
+    for number, wanted in enumerate(choice.settings.extra_columns()):
+        if len(match := called(wanted, choice.sheet.names)) != 1:
+            raise InputError(f"--keep={wanted} must name exactly one column. {listing(choice.sheet.names)}")
+        for role in (role for role, column in choice.roles.items() if column == match[0]):
+            raise InputError(f"--keep={wanted} would carry the {spoken(role)} over unprotected. Leave it out.")
         found[f"{EXTRA}{number}"] = match[0]
     return found
 
 
-def find_columns(names: Sequence[str], settings: ReadSettings) -> dict[str, int]:
-    """Role to column number."""
-    found = {role: match for role in _NAMES if (match := _matches(role, names, settings))}
-    for role in _NAMES:
-        if _named_by_flag(role, settings) and role not in found:
-            raise InputError(f"--{role}_column={_named_by_flag(role, settings)} is not a column. {listing(names)}")
+def _identifiers(choice: Choice) -> None:
+    for role in ("user", "trajectory", "split"):
+        choice.take(role, choice.matching(names.POINT[role], *(set(Look) - {Look.TRACK}), None))
+    if "trajectory" in choice.roles and names.plain(choice.name(choice.roles["trajectory"])) == "tid":
+        choice.take("user", choice.matching(["label"]))  # As benchmarks for classifying trajectories have it.
 
-    if "time" not in found and "date" in found:
-        found["time"] = found.pop("date")
-    if "latitude" in found or "longitude" in found:
-        needed = ["time", "latitude", "longitude"]
-        unused = ["geometry", "place"]
-    elif "geometry" in found:
-        needed = ["time"]
-        unused = ["place"]
-    else:
-        needed = ["time"] if "place" in found else ["time", "latitude"]
-        unused = []
-    if "end_latitude" in found or "end_longitude" in found:
-        needed += _TRIP_END
-    else:
-        unused += _TRIP_END
-    found = {role: match for role, match in found.items() if role not in unused}
 
-    for role in needed:
-        if role not in found:
-            raise InputError(
-                f"Found no {role.replace('_', ' ')} column; name it with --{role}_column. {listing(names)}"
-            )
-    for role, match in found.items():
-        if len(match) > 1:
-            choices = " and ".join(repr(names[i].strip()) for i in match)
-            raise InputError(f"{choices} could each be the {role}. Choose with --{role}_column.")
-    roles = {role: match[0] for role, match in found.items()}
-    return roles | _extras(names, roles, settings)
+def _refuse_unusable(choice: Choice) -> None:
+    roles = choice.roles
+    settings = choice.settings
+    if timeline_of(roles) is Timeline.ORDER and not names_trajectories(roles):
+        choice.refuse("Found no time column; name it with --time_column. With no times, it needs --trajectory_column.")
+    is_timed = timeline_of(roles) is not Timeline.ORDER
+    if "track" in roles and is_timed and not (settings.step_seconds or has_end_times(roles)):
+        choice.refuse("Each row holds a track. Give the --step_seconds between its points, or an --end_time_column.")
+    if has_ends(roles) and is_timed and not has_end_times(roles) and not choice.is_declined("end_time"):
+        choice.refuse("Found no end time column; name it with --end_time_column, or give --end_time_column= for none.")
+    ignored = {
+        "step_seconds": not _has(roles, "slot") and not ("track" in roles and is_timed),
+        "axis_order": not _has(roles, "geometry", "track"),
+        "places": "station" not in roles,
+    }
+    for name in (name for name, is_ignored in ignored.items() if is_ignored and getattr(settings, name)):
+        choice.refuse(f"--{name} would be ignored, since no column is of the kind that it is for. Leave it out.")
+
+
+def find_roles(sheet: Sheet, settings: ReadSettings) -> tuple[dict[str, int], dict[str, int]]:
+    """Role to column number, and the same for the columns that may hold a user whom no name reveals."""
+    choice = Choice(sheet, settings)
+    _identifiers(choice)
+    position_roles.choose(choice)
+    time_roles.choose(choice, has_ends(choice.roles), "track" in choice.roles)
+    _refuse_unusable(choice)
+    choice.roles |= _extras(choice)
+    suspects = []
+    if "user" not in choice.roles and "trajectory" in choice.roles and not choice.is_declined("user"):
+        unknown = [n for n in choice.free(Look.NUMBER, Look.OTHER, Look.MOMENT) if not names.is_known(choice.name(n))]
+        suspects = sorted(unknown, key=lambda n: not names.is_identifier(choice.name(n)))[:MOST_SUSPECTS]
+    ordered = {role: choice.roles[role] for role in _ROLE_ORDER if role in choice.roles} | choice.roles
+    return ordered, {f"{SUSPECT}{index}": number for index, number in enumerate(suspects)}

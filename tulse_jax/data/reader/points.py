@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,16 +14,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tulse_jax.core.errors import InputError
-from tulse_jax.core.prefetch import prefetched
-from tulse_jax.data.clock import DAY_US, iso
+from tulse_jax.data.clock import DAY_US, Timeline, iso
 from tulse_jax.data.grid import wrap_degrees
-from tulse_jax.data.reader import checks, columns, sources, values, zones
+from tulse_jax.data.reader import checks, columns, loading, sources, values, zones
+from tulse_jax.data.reader.values import Lack
 from tulse_jax.data.settings import ReadSettings
 
 OUTSIDE_BOX = "outside the bounding box"
 MALFORMED = "wrong number of fields"
 _BAD_TIME = "missing or unreadable time"
-_EXPECTED = (OUTSIDE_BOX, "at (0, 0)", "GPX point without a time", "in the hour that clocks repeat")
+_NO_POSITION = "no position"
+_UNTIMED = "GPX point without a time"
+_REPEATED_HOUR = "in the hour that clocks repeat"
+_AT_ZERO = "at (0, 0)"
+_EXPECTED = (OUTSIDE_BOX, _NO_POSITION, _UNTIMED, _REPEATED_HOUR, _AT_ZERO)
+_GO_ON = "Mend the file, or pass --max_bad_share=1 to read on and drop them."
 _TIME_RANGE_US = (-70 * 365 * DAY_US, 130 * 365 * DAY_US)  # 1900 to 2100.
 
 _COUNTS = """
@@ -74,11 +80,13 @@ class Points:
         self._database = database
         self._settings = settings
         self.keeps_duplicates = keeps_duplicates
-        self.columns: dict[str, str] = {}
-        self.unused_columns: dict[str, None] = {}
-        self.dropped: Counter[str] = Counter()
-        self._load(source, needs_user)
-        self.has_coordinates = columns.has_coordinates(self.columns)
+        self._loaded = loading.load(database, source, settings, needs_user, keeps_duplicates)
+        self.columns = self._loaded.columns
+        self.unused_columns = list(self._loaded.unused_columns)
+        self.left_out = self._loaded.left_out
+        self.dropped = Counter({MALFORMED: self._loaded.malformed_rows})
+        self.layout = columns.Layout.of(self.columns, settings)
+        self.has_coordinates = self.layout.has_coordinates
         if box_degrees and not self.has_coordinates:
             raise InputError("The input has places, not coordinates, so it needs an empty --bounding_box=.")
         month_first = checks.survey(database, self.columns, settings)
@@ -87,50 +95,26 @@ class Points:
         database.execute(f'CREATE VIEW dated AS SELECT rowid AS "row", * REPLACE ({sane} AS time_us) FROM raw')
         zones.define_in_utc(database, settings.timezone)
         self._judge(box_degrees)
+        checks.refuse_overlooked_user(database, self._loaded.suspects)
 
     @property
     def has_trajectories(self) -> bool:
         return columns.names_trajectories(self.columns)
 
-    def _load(self, source: sources.Source, needs_user: bool) -> None:
-        database = self._database
-        database.execute(values.MACROS + values.TABLE)
-        database.execute("SET VARIABLE time_format = ?", [self._settings.time_format])
-        for number in range(len(self._settings.extra_columns())):
-            database.execute(f"ALTER TABLE raw ADD {columns.EXTRA}{number} VARCHAR")
-        chunks = sources.read_chunks(source, self._settings)
-        rows = 0
-        for chunk in prefetched(values.normalised(chunk, self._settings) for chunk in chunks):
-            self.columns = self.columns or chunk.columns
-            self.unused_columns |= dict.fromkeys(columns.unused(chunk.names, chunk.columns))
-            if differing := sorted(set(chunk.columns) ^ set(self.columns)):
-                raise InputError(f"Only some of the input's files have a {differing[0]} column.")
-            if "user" not in self.columns and (needs_user or not self.has_trajectories):
-                flags = "--user_column" if needs_user else "--user_column or --trajectory_column"
-                raise InputError(f"Found no user column; name it with {flags}. {columns.listing(chunk.names)}")
-            self.dropped[MALFORMED] += chunk.malformed_rows
-            database.register("chunk", chunk.table)
-            for end in ("", "end_") if "end_time" in self.columns else ("",):
-                query = values.select_points(chunk, self._settings, end, rows if self.keeps_duplicates else None)
-                try:
-                    database.execute(f"INSERT INTO raw {query}")
-                except duckdb.InvalidInputException as error:
-                    raise InputError(f"Cannot read the values: {str(error).splitlines()[0]}") from error
-            database.unregister("chunk")
-            rows += len(chunk.table)
-
     def _judge(self, box_degrees: tuple[float, float, float, float] | None) -> None:
         faults = {
-            _EXPECTED[2]: "excused",
-            _EXPECTED[3]: "undecided",
-            "missing identifier": '"user" IS NULL OR trajectory IS NULL OR place IS NULL',
+            _NO_POSITION: f"lack = {Lack.POSITION:d}",
+            "place not in --places": f"lack = {Lack.KNOWN_PLACE:d}",
+            _UNTIMED: f"lack = {Lack.GPX_TIME:d}",
+            _REPEATED_HOUR: "undecided",
+            "missing identifier": '"user" IS NULL OR trajectory IS NULL',
             _BAD_TIME: "time_us IS NULL",
         }
         if self.has_coordinates:
             faults |= {
-                "missing or unreadable coordinate": "coalesce(isnan(latitude + longitude), true)",
+                "unreadable coordinate": "isinf(latitude) OR isinf(longitude)",
                 "coordinate out of range": "abs(latitude) > 90 OR abs(longitude) > 180",
-                _EXPECTED[1]: "latitude = 0 AND longitude = 0",
+                _AT_ZERO: "latitude = 0 AND longitude = 0",
             }
         if box_degrees:
             west, south, east, north = (f"{degrees!r}::DOUBLE" for degrees in box_degrees)
@@ -151,7 +135,9 @@ class Points:
             box = ",".join(f"{degrees:.2f}" for degrees in around)
             raise InputError(f"No point lies in the bounding box. The data lies in --bounding_box={box}.")
         if not kept["rows"]:
-            raise InputError(f"No row is usable: {dict(self.dropped)}.")
+            raise InputError(f"No row is usable: {dict(self.dropped)}." if self.dropped else sources.EMPTY)
+        if self._loaded.has_given_up:
+            raise InputError(f"Hardly any of the first rows is usable: {dict(self.dropped)}. {_GO_ON}")
         self._kept = kept
         self.unlabelled_rows: int = kept["unlabelled"]
 
@@ -160,7 +146,7 @@ class Points:
         kept = self._kept
         return {
             "columns": self.columns,
-            "time_span": [iso(time_us) for time_us in kept["span"]],
+            "time_span": [iso(time_us) for time_us in kept["span"]] if self.layout.timeline is Timeline.DATES else None,
             "bounding_box": kept["box"] if self.has_coordinates else None,
             "center": [round(kept["latitude"], 2), round(float(wrap_degrees(kept["longitude"])), 2)]
             if self.has_coordinates
@@ -175,9 +161,12 @@ class Points:
             return
         [(reason, _)] = bad.most_common(1)
         hint = f", such as {bad_time[:60]!r} (see --time_format)" if reason == _BAD_TIME and bad_time else ""
+        cause = f"{bad.total():,} of {'the first ' * self._loaded.has_given_up}{self.rows_read:,} rows are bad"
+        if bad.total() == self.rows_read and not self._loaded.has_given_up:
+            raise InputError(f"{cause}, most often: {reason}{hint}.")
+        share = 1 if self._loaded.has_given_up else math.ceil(100 * bad.total() / self.rows_read + 1e-6) / 100
         raise InputError(
-            f"{bad.total():,} of {self.rows_read:,} rows are bad, most often: {reason}{hint}. "
-            "Mend the file, or raise --max_bad_share to drop them."
+            f"{cause}, most often: {reason}{hint}. Mend them, or drop them with --max_bad_share={min(share, 1)}."
         )
 
     def emptied(self, by_trajectory: bool = True) -> pa.Table:
@@ -197,22 +186,25 @@ class Points:
         }
 
     def partitions(self, by_label: bool = False, ties_in_file_order: bool = False) -> Iterator[pa.Table]:
-        """Whole users at a time, in order of time. Points with one time go by position, unless told otherwise."""
+        """Whole users at a time, in order of time. Dated points with one time go by position, unless told otherwise."""
         # Trajectory identifiers may restart in each part of a split.
         by_label = "split" in self.columns and (by_label or self.has_trajectories)
         # Adding zero turns -0.0 into 0.0, whose bits then compare equal.
         position = "latitude + 0 AS latitude, longitude + 0 AS longitude" if self.has_coordinates else "place"
-        is_one_row_a_trip = "end_time" in self.columns and "trajectory" not in self.columns
+        has_ends = columns.has_ends(self.columns)
+        is_one_row_a_trip = has_ends and "trajectory" not in self.columns
+        is_linear = self.layout.timeline.is_linear
+        keeps_order = ties_in_file_order or self.layout.timeline is not Timeline.DATES or "track" in self.columns
         keys = {
             '"user"': "user" in self.columns,
             "coalesce(label, 0) AS label": by_label,
             "trajectory": self.has_trajectories,
-            "time_us": True,
-            "is_end": "end_time" in self.columns,
-            '"row"': ties_in_file_order and not is_one_row_a_trip,
+            "time_us": is_linear,
+            "is_end": has_ends,
+            '"row"': keeps_order and not is_one_row_a_trip,
         }
         extras = [f"{values.code_of(role)} AS {role}" for role in columns.extras_among(self.columns)]
-        varying = [key for key, present in keys.items() if present]
+        varying = [key for key, present in keys.items() if present] + ["time_us"] * (not is_linear)
         query = f"SELECT {', '.join([*varying, position, *extras])} FROM judged WHERE fault = 0 ORDER BY ALL"
         limit_mb = self._settings.memory_limit_mb
         with self._database.cursor() as cursor:

@@ -1,60 +1,48 @@
 """SQL that turns a chunk's columns into typed values, and into NULL where it cannot."""
 
 import contextlib
-import dataclasses
+import enum
+from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tulse_jax.core.errors import InputError
-from tulse_jax.data.reader import columns
-from tulse_jax.data.reader.chunk import Chunk
+from tulse_jax.data.clock import SECOND_US
+from tulse_jax.data.reader import columns, moments, names, positions, time_text
+from tulse_jax.data.reader.looks import BLANK
+from tulse_jax.data.reader.sources import Chunk
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.splits import Part
 
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_QUICK_TYPES = {
-    "latitude": [pa.float64()],
-    "longitude": [pa.float64()],
-    "time": [pa.timestamp("us"), pa.timestamp("us", "UTC")],
-}
 _LABELS = {
     Part.TRAIN: ("train", "training"),
     Part.VALIDATION: ("validation", "valid", "val", "dev"),
     Part.TEST: ("test", "testing"),
 }
+_OF_MOMENTS = ("time", "date")
 
 
-def _formats(*dates: str) -> list[str]:
-    return [date + clock for date in dates for clock in _CLOCKS]
+class Lack(enum.IntEnum):
+    """What a row is without, for a cause that its text shows."""
+
+    POSITION = 1
+    KNOWN_PLACE = 2
+    GPX_TIME = 3
 
 
-_SPELLED = _formats("%Y/%m/%d", *(f"{d} {y}" for d in ("%d %b", "%d %B", "%b %d", "%B %d") for y in ("%y", "%Y")))
-
-# DuckDB's own cast ignores an offset or a PM and takes 01/02/03 for the year 1, so it sees only plain ISO.
-MACROS = r"""
+MACROS = rf"""
 CREATE MACRO tidy(text) AS nullif(CASE WHEN text >= '0' AND text < '~' AND right(text, 1) BETWEEN '0' AND '~'
-    THEN text ELSE trim(text, ' ' || chr(9) || chr(160)) END, '');
+    THEN text ELSE trim(text, ' ' || chr(9) || chr(10) || chr(13) || chr(160)) END, '');
 CREATE MACRO degrees(text) AS coalesce(
     try_cast(text AS DOUBLE),
     try_cast(translate(trim(text, ' "°' || chr(160)), ',' || chr(8722), '.-') AS DOUBLE),
     CASE WHEN regexp_matches(text, '^ *[\d.,]+ ?°? ?[NESW] *$') THEN if(regexp_matches(text, '[SW]'), -1, 1)
-        * try_cast(replace(trim(text, ' °NESW'), ',', '.') AS DOUBLE) END);
-CREATE MACRO from_epoch(n) AS CASE WHEN abs(n) < 1e11 THEN try_cast(n * 1e6 AS BIGINT)
-    WHEN abs(n) < 1e14 THEN try_cast(n * 1e3 AS BIGINT) WHEN abs(n) < 1e17 THEN try_cast(n AS BIGINT)
-    ELSE try_cast(n / 1e3 AS BIGINT) END;
-CREATE MACRO is_plain(text) AS text LIKE '____-__-_____:__:__';
-CREATE MACRO is_compact(text) AS strlen(text) IN (12, 14)
-    AND regexp_matches(text, '^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d)+$');
-CREATE MACRO is_number(text) AS regexp_matches(text, '^-?\d+([.,]\d+|[.,]\d{9,}[eE]\+?\d+)?$');
-CREATE MACRO zone_of(text) AS regexp_extract(text,
-    '(?i):\d\d(?:[.,]\d+)?(?: ?[ap]m)?( ?(?:z|utc|gmt)? ?(?:[+-]\d\d?(?::?\d\d)?)?)$', 1);
-CREATE MACRO offset_us(zone) AS if(contains(zone, '-'), -1, 1) * 60000000::BIGINT * (
-    60 * coalesce(try_cast(regexp_extract(zone, '[+-](\d\d?)(?::?\d\d)?$', 1) AS INT), 0)
-    + coalesce(try_cast(regexp_extract(zone, '\d:?(\d\d)$', 1) AS INT), 0));
-CREATE MACRO respelled(text) AS regexp_replace(regexp_replace(regexp_replace(regexp_replace(regexp_replace(
-    text, '(:\d\d),(\d+)$', '\1.\2'), '(\d)T(\d)|,? +', '\1 \2', 'g'),
-    '^(\d+)[./-] ?(\d+)[./-] ?(\d+)', '\1/\2/\3'), '^(\d+)[-. ]+(\pL+)[-. ]+', '\1 \2 '), '(?i)(\d)([ap]m)$', '\1 \2');
+        * try_cast(replace(trim(text, ' °NESW'), ',', '.') AS DOUBLE) END,
+    if(lower(coalesce(tidy(text), '')) IN ({", ".join(f"'{blank}'" for blank in BLANK)}), NULL, 'inf'::DOUBLE));
+-- AIS writes 91 and 181 for no position, and other exports a row of nines.
+CREATE MACRO is_blank(latitude, longitude) AS coalesce(isnan(latitude) OR isnan(longitude), true)
+    OR (latitude = 91 OR longitude = 181) OR abs(latitude) IN (99, 999, 9999) OR abs(longitude) IN (999, 9999);
 """
 
 TABLE = """
@@ -62,78 +50,72 @@ CREATE TABLE raw (
     is_end BOOLEAN, "user" VARCHAR, trajectory VARCHAR, label TINYINT, latitude DOUBLE, longitude DOUBLE, place BIGINT,
     time_us BIGINT,        -- Read day-first where that is a question,
     month_first_us BIGINT, -- and then this is the other reading.
-    either_order BOOLEAN, zoned BOOLEAN, counted BOOLEAN, excused BOOLEAN, time_text VARCHAR)
+    either_order BOOLEAN, zoned BOOLEAN, digits TINYINT, lack TINYINT, time_text VARCHAR)
 """
 
 
-def _column(role: str, column: pa.ChunkedArray, textual_time: bool) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if role == "geometry":
-        return column.cast(pa.binary())
-    if pa.types.is_timestamp(column.type) and "time" in role:
-        return column.cast(pa.timestamp("us", column.type.tz and "UTC"), safe=False)
-    if pa.types.is_timestamp(column.type) and role == "date":
-        column = column.cast(pa.date32())
-    if pa.types.is_floating(column.type) and not role.endswith("itude"):
-        if "time" in role and column.type != pa.float64():
+def typed(role: str, column: pa.Array) -> pa.Array:
+    """As text, unless it is a time, a coordinate or a geometry in a type of its own."""
+    kind = column.type
+    role = role.removeprefix("end_")
+    if pa.types.is_binary(kind) and role in ("geometry", "track"):
+        return column
+    if pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        return pa.array([value and value.hex() for value in column.to_pylist()], pa.string())
+    if pa.types.is_timestamp(kind) and role in _OF_MOMENTS:
+        return column.cast(pa.timestamp("us", kind.tz), safe=False)
+    if pa.types.is_floating(kind) and not role.endswith("itude"):
+        if role == "time" and kind != pa.float64():
             raise InputError("The times are 32-bit floats, which lose minutes. Export them as 64-bit.")
         column = pc.if_else(pc.is_nan(column), None, column)
         with contextlib.suppress(pa.ArrowInvalid):  # pandas makes floats of whole numbers when one is missing.
             column = column.cast(pa.int64())
-    # Arrow reads clean values several times faster than the SQL below, which gets the rest.
-    for kind in _QUICK_TYPES.get(role.removeprefix("end_"), ()):
-        if role.endswith("itude") or (pa.types.is_string(column.type) and not textual_time):
-            with contextlib.suppress(pa.ArrowInvalid):
-                column[:1].cast(kind)  # Failing on a whole column is slow.
-                return column.cast(kind)
-    return column.cast(pa.string())
+    if role.endswith("itude"):
+        column = _quickly(column, pa.float64())
+    return column if role.endswith("itude") and column.type == pa.float64() else column.cast(pa.string())
 
 
-def normalised(chunk: Chunk, settings: ReadSettings) -> Chunk:
-    """With only the types that the SQL below expects."""
-    table = chunk.table
-    textual_time = "date" in chunk.columns or bool(settings.time_format)
+def _quickly(column: pa.Array, *kinds: pa.DataType) -> pa.Array:
+    """Arrow reads clean values several times faster than the SQL, which gets the rest."""
+    for kind in kinds:
+        with contextlib.suppress(pa.ArrowInvalid):
+            column[:1].cast(kind)  # Failing on a whole column is slow.
+            return column.cast(kind)
+    return column
+
+
+def _time(column: pa.Array, settings: ReadSettings) -> pa.Array:
+    if pa.types.is_timestamp(column.type):
+        return column.cast(pa.timestamp("us", column.type.tz and "UTC"))
+    return column if settings.time_format else _quickly(column, pa.timestamp("us"), pa.timestamp("us", "UTC"))
+
+
+def _without_blank_rows(given: dict[str, pa.Array], from_path: Collection[str]) -> dict[str, pa.Array]:
+    """Most rows are cleared by the first column that is looked at."""
+    is_blank = None
+    for role in sorted(given.keys() - from_path, key=lambda role: pa.types.is_string(given[role].type)):
+        column = given[role]
+        is_text = pa.types.is_string(column.type)
+        lacks = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True) if is_text else column.is_null()
+        is_blank = lacks if is_blank is None else pc.and_(is_blank, lacks)
+        if not is_blank.true_count:
+            return given
+    return {role: column.filter(pc.invert(is_blank)) for role, column in given.items()}
+
+
+def points_table(chunk: Chunk, settings: ReadSettings, places: positions.Places | None) -> pa.Table:
+    """With only the columns and the types that the SQL below expects."""
     try:
-        typed = {role: _column(role, table[role], textual_time) for role in table.column_names}
+        given = {role: typed(role, chunk.table[role].combine_chunks()) for role in chunk.table.column_names}
     except pa.ArrowNotImplementedError as error:
         raise InputError(f"A column holds neither text, numbers nor times: {error}") from error
-    return dataclasses.replace(chunk, table=pa.table(typed))
-
-
-def _time(kind: pa.DataType, text: str, is_utc: bool, settings: ReadSettings) -> tuple[list[str], str]:
-    """Columns to derive one after another, and then the time's columns of `raw`."""
-    if pa.types.is_timestamp(kind):
-        return [], f"epoch_us({text}), NULL, false, {is_utc or kind.tz is not None}, false"
-    if settings.time_format:
-        zoned = is_utc or "%z" in settings.time_format.lower()
-        return ([], f"epoch_us(try_strptime(tidy({text}), getvariable('time_format'))), NULL, false, {zoned}, false")
-    steps = [
-        f"tidy({text}) AS t",
-        """CASE WHEN is_plain(t) THEN 'plain' WHEN t LIKE '____-__-_____:__:__Z' THEN 'zulu'
-            WHEN is_compact(t) THEN 'compact' WHEN is_number(t) THEN 'epoch'
-            WHEN regexp_matches(t, '^\\w{3} \\w{3} .* [+-]\\d{4} \\d{4}$') THEN 'foursquare'
-            ELSE 'other' END AS form""",
-        "CASE WHEN form = 'other' THEN zone_of(t) ELSE '' END AS zone",
-        """CASE WHEN form = 'other' THEN respelled(left(t, length(t) - length(zone))) END AS body,
-            CASE WHEN zone <> '' THEN offset_us(zone) ELSE 0 END AS shift_us""",
-        "coalesce(regexp_matches(body, '^\\d\\d?/\\d\\d?/'), false) AS either_order",
-    ]
-    return (
-        steps,
-        f"""
-        CASE WHEN form IN ('plain', 'zulu') THEN epoch_us(try_cast(t AS TIMESTAMP))
-            WHEN form = 'epoch' THEN from_epoch(try_cast(replace(t, ',', '.') AS DOUBLE))
-            WHEN form = 'compact' THEN epoch_us(try_strptime(rpad(t, 14, '0'), '%Y%m%d%H%M%S'))
-            WHEN form = 'foursquare' THEN epoch_us(try_strptime(t, '%a %b %d %H:%M:%S %z %Y'))
-            WHEN either_order THEN epoch_us(try_strptime(body, {_formats("%d/%m/%y", "%d/%m/%Y")}))
-            WHEN regexp_matches(body, '^\\d{{4}}/[\\d/]+( [\\d:.]+)?$') THEN epoch_us(try_cast(body AS TIMESTAMP))
-            ELSE epoch_us(try_strptime(body, {[*_SPELLED, "%Y%m%d %H%M%S", "%Y%m%d %H%M%SZ"]})) END - shift_us,
-        CASE WHEN either_order
-            THEN epoch_us(try_strptime(body, {_formats("%m/%d/%y", "%m/%d/%Y")})) - shift_us END,
-        either_order, {is_utc} OR form IN ('zulu', 'epoch', 'foursquare') OR zone <> '' OR t LIKE '%Z',
-        form = 'epoch'""",
-    )
+    given = _without_blank_rows(given, {"split"} | ({"user"} if settings.user_from else set()))
+    rows = len(next(iter(given.values())))
+    when = moments.moments_of(given, rows, settings)
+    when |= {role: _time(when[role], settings) for role in ("time", "end_time") if role in when}
+    others = ("user", "trajectory", "split", *chunk.suspects, *columns.extras_among(given))
+    kept = {role: given[role] for role in others if role in given}
+    return pa.table(kept | when | positions.positions_of(given, settings, places))
 
 
 def code_of(text: str) -> str:
@@ -141,52 +123,76 @@ def code_of(text: str) -> str:
     return f"(md5_number_lower({text}) >> 1)::BIGINT"
 
 
-def select_points(chunk: Chunk, settings: ReadSettings, end: str = "", first_number: int | None = None) -> str:
-    """A query over the view `chunk`. With `end="end_"` it takes the second point of each trip.
+def _trip_name(roles: Collection[str], first_number: int | None) -> str:
+    if first_number is not None:
+        return f"({first_number} + row_number() OVER ())::VARCHAR"
+    parts = (side + role for side in ("", "end_") for role in ("time", "shift_us", "latitude", "longitude", "place"))
+    return f"left(md5(concat_ws(' ', {', '.join(f'{part}::VARCHAR' for part in parts if part in roles)})), 16)"
+
+
+def _with_times(source: str, schema: pa.Schema, side: str, named: Mapping[str, str], settings: ReadSettings) -> str:
+    """With the columns that `time_text.parsed` adds, for one end of each row."""
+    side = side if f"{side}time" in schema.names else ""
+    said = (names.utc_offset_minutes(named.get(side + role, "")) for role in ("time", "clock", "hour", "date"))
+    offset_minutes = next((minutes for minutes in said if minutes is not None), None)
+    shift_us = f"{side}shift_us" if f"{side}shift_us" in schema.names else "0"
+    return time_text.parsed(source, f"{side}time", schema.field(f"{side}time").type, shift_us, offset_minutes, settings)
+
+
+def _along_tracks(source: str, schema: pa.Schema, named: Mapping[str, str], settings: ReadSettings) -> str:
+    """A row for each point, at even steps from the start."""
+    steps = dict.fromkeys(("time_us", "month_first_us"), f"{(settings.step_seconds or 0) * SECOND_US}")
+    if "end_time" in schema.names and not settings.step_seconds:
+        ends = _with_times(source, schema, "end_", named, settings)
+        source = f"SELECT *, time_us AS end_time_us, month_first_us AS end_month_first_us FROM ({ends})"
+        source = f"SELECT * EXCLUDE ({', '.join(time_text.ADDED)}) FROM ({source})"
+        steps = {
+            name: f"greatest(end_{name} - {name}, 0 * end_{name}) / greatest(len(latitude) - 1, 1)" for name in steps
+        }
+    nth = "unnest(range(len(latitude)))"
+    times = ", ".join(f"{name} + round({nth} * {step})::BIGINT AS {name}" for name, step in steps.items())
+    axes = "unnest(latitude) AS latitude, unnest(longitude) AS longitude"
+    return f"SELECT * REPLACE ({times}, {axes}) FROM ({_with_times(source, schema, '', named, settings)})"
+
+
+def select_points(chunk: Chunk, settings: ReadSettings, side: str = "", first_number: int | None = None) -> str:
+    """A query over the view `chunk`, which `points_table` has made. With `side="end_"` it takes each trip's end.
 
     A trip with no identifier is named by its content, or by counting the rows from `first_number`.
     """
     schema = chunk.table.schema
-    roles = set(chunk.table.column_names)
+    roles = set(schema.names)
 
     def text(role: str) -> str:
         return f'tidy("{role}")' if role in roles else "''"
 
-    def coordinate(role: str, word: int) -> str:
-        if "geometry" in roles:
-            point = "try(st_astext(st_geomfromwkb(geometry)))"
-            wkt = f"coalesce({point}, try(decode(geometry)))"
-            return rf"try_cast(regexp_extract({wkt}, '^POINT[ Z]*\((\S+) ([^ )]+)', {word}) AS DOUBLE)"
-        if role not in roles:
-            return "NULL"
-        return f"{end}{role}" if pa.types.is_floating(schema.field(end + role).type) else f"degrees({end}{role})"
+    def coordinate(axis: str) -> str:
+        if axis not in roles:
+            return "NULL::DOUBLE"
+        return f"degrees({side}{axis})" if pa.types.is_string(schema.field(side + axis).type) else side + axis
 
-    trajectory = text("trajectory")
-    if "end_time" in roles and "trajectory" not in roles:
-        trip = ", ".join(f"{e}{role}" for e in ("", "end_") for role in ("time", "latitude", "longitude"))
-        trajectory = f"left(md5(concat_ws(' ', {trip})), 16)"
-        if first_number is not None:
-            trajectory = f"({first_number} + row_number() OVER ())::VARCHAR"
+    is_unnamed = columns.names_trajectories(chunk.columns) and "trajectory" not in roles
+    source = f"SELECT *, {_trip_name(roles, first_number) if is_unnamed else text('trajectory')} AS name FROM chunk"
+    if "track" in chunk.columns:
+        source = _along_tracks(source, schema, chunk.columns, settings)
+    else:
+        source = _with_times(source, schema, side, chunk.columns, settings)
+    place = code_of(text(f"{side}place")) if "place" in roles else "0"
+    if "place_code" in roles:
+        place = "try_cast(place_code AS BIGINT)"
+    source = f"SELECT *, {coordinate('latitude')} AS y, {coordinate('longitude')} AS x, {place} AS code FROM ({source})"
+
+    lacks = {
+        Lack.KNOWN_PLACE: f"{side}is_unplaced" if "is_unplaced" in roles else "false",
+        Lack.POSITION: "is_blank(y, x)" if "latitude" in roles else "code IS NULL",
+        Lack.GPX_TIME: '"time" IS NULL' if chunk.kind == "gpx" else "false",
+    }
+    lack = " ".join(f"WHEN {test} THEN {each:d}" for each, test in lacks.items())
     labels = " ".join(f"WHEN lower({text('split')}) IN {words} THEN {part:d}" for part, words in _LABELS.items())
     label = f"CASE {labels} END" if "split" in roles else "0"
-    place = code_of(text("place")) if "place" in roles else "0"
-
-    when = f'"{end}time"'
-    typed = pa.types.is_timestamp(schema.field(end + "time").type)
-    if "date" in roles and not typed:  # Some files repeat the date inside the time.
-        when = rf"if(regexp_matches({when}, '^ *\d\d?:'), tidy(date) || ' ' || tidy({when}), {when})"
-    is_utc = columns.says_utc(chunk.columns[end + "time"])
-    steps, time = _time(schema.field(end + "time").type, when, is_utc, settings)
-    filled = " OR ".join(f'tidy("{role}"::VARCHAR) IS NOT NULL' for role in sorted(roles - {"split"}))
-    timed = f"{when} IS NOT NULL" if typed else f"{when} >= '0'"
-    source = f"SELECT * FROM chunk WHERE CASE WHEN {timed} THEN true ELSE {filled} END"  # Blank rows are no rows.
-    for step in steps:
-        source = f"SELECT *, {step} FROM ({source})"
-    excused = f"{when} IS NULL" if chunk.untimed_is_normal else "false"
-    extras = columns.extras_among(chunk.table.column_names)
-    extra_values = "".join(f", coalesce({text(role)}, '') AS {role}" for role in extras)
-    parsed = f"""SELECT {text("user")}, {trajectory}, {label}, {coordinate("latitude", 2)},
-        {coordinate("longitude", 1)}, {place}, {time}, {excused}, {when}{extra_values} FROM ({source})"""
-    # The text is kept only for an error message, where one may be needed.
-    return f"""SELECT {bool(end)}, * REPLACE (CASE WHEN t IS NULL OR e THEN x::VARCHAR END AS x)
-        FROM ({parsed}) AS _(u, j, l, y, z, p, t, m, e, zoned, c, excused, x)"""
+    selected = {"is_end": bool(side), "user": text("user"), "trajectory": "name", "label": label}
+    selected |= {"latitude": "y", "longitude": "x", "place": "code", "lack": f"CASE {lack} END"}
+    selected |= {name: name for name in time_text.ADDED}
+    selected |= {role: f"coalesce({text(role)}, '')" for role in columns.extras_among(chunk.columns)}
+    selected |= {role: f"hash({role})" for role in chunk.suspects}
+    return f"""SELECT {", ".join(f'{sql} AS "{name}"' for name, sql in selected.items())} FROM ({source})"""

@@ -56,9 +56,15 @@ class FittedEvidence(Weights, Fitted):
     scaling: Float[np.ndarray, "2 statistics"]
     """The mean of each, and one over its deviation."""
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
+    has_dates: bool = True
+    """Whether its training data had."""
+
+    @property
+    def uses_dates(self) -> bool:
+        return self.linker.dates and self.has_dates
 
     def with_gallery(self, known: Trajectories) -> "EvidenceScorer":
-        if missing := sorted(set(self.statistics) - set(statistic_names())):
+        if missing := sorted(set(self.statistics) - set(statistic_names(known.extra_count))):
             raise InputError(f"This model needs statistics that this code lacks, such as {missing[0]}. Train it again.")
         return EvidenceScorer.of(self, Known(known, known.user_count, self.timezone))
 
@@ -72,14 +78,14 @@ class EvidenceScorer(Scorer):
 
     @classmethod
     def of(cls, fitted: FittedEvidence, known: Known) -> "EvidenceScorer":
-        return cls(fitted, known.index(fitted.linker.dates), known.original_user)
+        return cls(fitted, known.index(fitted.uses_dates), known.original_user)
 
     def scores_per_trajectory(self, users: int) -> int:
         return self.fitted.candidates
 
     def views(self, queries: Trajectories) -> np.ndarray:
         """How each one's date counts."""
-        if not self.fitted.linker.dates:
+        if not self.fitted.uses_dates:
             return np.full(len(queries), View.BLIND)
         if self.fitted.threat.knowledge is Knowledge.OWN_PAST:
             return np.full(len(queries), View.RECENT)
@@ -189,11 +195,19 @@ class EvidenceLinker(EvidenceSettings, Linker):
         protected: Trajectories | None = None,
     ) -> FittedEvidence:
         known = Known(train.load(), context.users, context.timezone, protected)
-        names = start.statistics if start else statistic_names()
-        examples = training.examples_of(known, context.threat, self, names)
+        names = start.statistics if start else statistic_names(known.trajectories.extra_count)
+        examples = training.examples_of(
+            known, context.threat, dataclasses.replace(self, dates=self.dates and context.has_dates), names
+        )
         candidates = self.candidates or (CANDIDATES_AMONG_MANY if context.users > MANY_USERS else MOST_CANDIDATES)
         untrained = start or self.fitted(
-            self, context.threat, context.timezone, candidates, names, training.scaling_of(examples)
+            self,
+            context.threat,
+            context.timezone,
+            candidates,
+            names,
+            training.scaling_of(examples),
+            has_dates=context.has_dates,
         )
         held_out = _Validation(EvidenceScorer.of(untrained, known), validation.load())
         del known  # It is as large as the gallery.

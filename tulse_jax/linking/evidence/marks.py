@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Integer
 from tulse_jax.core import ragged
 from tulse_jax.data import clock, grid
 from tulse_jax.data.clock import DAY_SECONDS
-from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.data.trajectories import EXTRA, Trajectories
 
 SPOT_METERS = 8.0
 BLOCK_METERS = {"street": 400.0, "quarter": 1600.0, "district": 6400.0, "region": 25_600.0}
@@ -30,7 +30,7 @@ CURVE_STEPS_PER_DEGREE = 2**15
 @dataclasses.dataclass(frozen=True)
 class Marks:
     keys: dict[str, np.ndarray]
-    """The point's place at each scale, and the move that led to it."""
+    """The point's place at each scale, the move that led to it, and its value in each column that is carried over."""
     habits: dict[str, np.ndarray]
     """Bins that say nothing of the place."""
     curve: Integer[np.ndarray, " points"]
@@ -83,6 +83,8 @@ def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
     longitude = np.nan_to_num(trajectories.longitude)
     for name, meters in {"spot": SPOT_METERS, **BLOCK_METERS}.items():
         keys[name] = grid.cell_index(latitude, longitude, meters) if trajectories.has_coordinates else cell
+    for number in range(trajectories.extra_count):
+        keys[f"{EXTRA}{number}"] = np.asarray(trajectories.extras)[:, number]
     north, east = (((degrees + 180) * CURVE_STEPS_PER_DEGREE).astype(np.int64) for degrees in (latitude, longitude))
     position_m = grid.earth_centered_meters(latitude, longitude).astype(np.float32)
 

@@ -192,10 +192,11 @@ def _by_name(ask: _Question) -> dict[str, np.ndarray]:
 
 
 @functools.cache
-def statistic_names() -> tuple[str, ...]:
+def statistic_names(extras: int = 0) -> tuple[str, ...]:
     """Of all that this code computes, as found by asking a gallery of one point about that point."""
     zero = np.zeros(1, np.int64)
-    marks = marks_of(Trajectories(zero, zero + 1, zero, np.zeros(1), np.zeros(1), zero, zero == 0), "UTC")
+    point = Trajectories(zero, zero + 1, zero, np.zeros(1), np.zeros(1), zero, zero == 0, np.zeros((1, extras), int))
+    marks = marks_of(point, "UTC")
     return tuple(_by_name(_Question(Gallery(marks, zero, 1), marks, zero[:, None], zero[:, None])))
 
 

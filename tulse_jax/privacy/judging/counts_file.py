@@ -13,7 +13,7 @@ from tulse_jax.core import ragged
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock
 from tulse_jax.data.load import Whole
-from tulse_jax.data.reader.columns import plain
+from tulse_jax.data.reader.names import plain
 from tulse_jax.privacy.judging import extras
 from tulse_jax.privacy.periods import Periods
 from tulse_jax.privacy.protecting.layouts import KINDS_OF_DAY

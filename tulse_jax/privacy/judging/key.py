@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from jaxtyping import Bool, Integer
 
 from tulse_jax.core.errors import InputError
-from tulse_jax.core.tables import as_text
 from tulse_jax.data.load import Whole
 from tulse_jax.data.reader import sources
 from tulse_jax.privacy.judging import recovery
@@ -39,10 +38,7 @@ def read(source: sources.Source) -> pa.Table:
 
 
 def _joined(columns: list) -> pa.ChunkedArray:
-    """As a CSV file of ours would hold them."""
-    return pc.binary_join_element_wise(
-        *(as_text(pc.utf8_trim_whitespace(each.fill_null(""))) for each in columns), "\0"
-    )
+    return pc.binary_join_element_wise(*(pc.utf8_trim_whitespace(each.fill_null("")) for each in columns), "\0")
 
 
 def _rows_of(wanted: list, among: list) -> np.ndarray:

@@ -49,7 +49,12 @@ def opened(
 
 
 def _of_records(
-    data: Whole, protected: Protected, settings: ReleaseSettings, secret: bytes, random: np.random.Generator
+    data: Whole,
+    protected: Protected,
+    settings: ReleaseSettings,
+    secret: bytes,
+    random: np.random.Generator,
+    timezone: str,
 ) -> tuple[pa.Table, pa.Table]:
     records, source, version = protected
     names = {"trajectory": _identifiers(len(records), b"trajectory" + secret)}
@@ -64,7 +69,7 @@ def _of_records(
     }
     order = random.permutation(len(records))
     layout = layouts.of_trips if settings.layout == "trips" else layouts.of_points
-    table = layout(records.take(order), {name: column.take(order) for name, column in names.items()}, data.extra_values)
+    table = layout(records.take(order), {name: column.take(order) for name, column in names.items()}, data, timezone)
     return table, pa.table(names | originals)
 
 
@@ -80,5 +85,5 @@ def release(data: Whole, chain: Chain, settings: ReleaseSettings, around: Surrou
         table = layouts.of_counts(found, data.extra_values)
         events = len(found.shape.events(real)[1])
         return Release(table, None, statement.of_counts(table, events, chain, around, data))
-    table, key = _of_records(data, protected, settings, secret, random)
+    table, key = _of_records(data, protected, settings, secret, random, around.timezone)
     return Release(table, key, statement.of_records(protected, chain, settings, around, data))

@@ -1,0 +1,74 @@
+"""Excel and OpenDocument workbooks."""
+
+import datetime
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from tulse_jax.core.errors import InputError
+from tulse_jax.data.reader import headers
+from tulse_jax.data.reader.sheet import MAX_TITLE_ROWS, Sheet, document_bytes, document_too_large, refuse_too_wide
+from tulse_jax.data.settings import ReadSettings
+
+UNPACKED_PER_DOCUMENT_BYTE = 8
+"""A workbook's XML is far wordier than what is kept of it."""
+BYTES_PER_CELL = 4
+EXACT_DIGITS = 15
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return f"{cell:.0f}" if abs(cell) < 10**EXACT_DIGITS else f"{cell:.5E}"  # Excel has lost its last digits.
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return str(cell)
+
+
+def _refuse_too_large(content: bytes, limit_mb: int) -> None:
+    """Before it is parsed into a grid that reaches its farthest cell."""
+    if len(content) > document_bytes(limit_mb):
+        raise document_too_large(limit_mb)
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    if sum(entry.file_size for entry in archive.infolist()) > UNPACKED_PER_DOCUMENT_BYTE * document_bytes(limit_mb):
+        raise document_too_large(limit_mb)
+    for entry in archive.infolist():
+        for letters, rows in re.findall(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', archive.open(entry).read(4096)):
+            width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+            refuse_too_wide(width)
+            if width * int(rows) * BYTES_PER_CELL > document_bytes(limit_mb):
+                raise document_too_large(limit_mb)
+
+
+def _sheet(lines: list[list[str]], settings: ReadSettings) -> Sheet | None:
+    """None for one that holds notes."""
+    titles = lines[:MAX_TITLE_ROWS]
+    if names := settings.column_names():
+        if (first := headers.first_row_of_values(titles, names)) is None:
+            raise headers.wrong_count_of_names(titles, names)
+        return Sheet.of_texts(names, lines[first:])
+    number, known = headers.likeliest_header(titles, settings)
+    if known < 2:
+        if not any(re.fullmatch(r"-?\d+[.:/-]\d.*", cell) for cells in lines for cell in cells):
+            return None
+        headers.refuse_values_as_names(lines[number])
+    return Sheet.of_texts(lines[number], lines[number + 1 :])
+
+
+def read_workbook(open_bytes: Callable[[], IO[bytes]], settings: ReadSettings) -> Iterator[tuple[str, Sheet | None]]:
+    import python_calamine
+
+    with open_bytes() as stream:
+        content = stream.read(document_bytes(settings.memory_limit_mb) + 1)
+    _refuse_too_large(content, settings.memory_limit_mb)
+    try:
+        workbook = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for name in workbook.sheet_names:
+            lines = [[_text(cell) for cell in cells] for cells in workbook.get_sheet_by_name(name).to_python()]
+            yield name, _sheet(lines, settings) if any(map(any, lines)) else None
+    except python_calamine.CalamineError as error:
+        raise InputError(f"This workbook is damaged, or needs a password ({error}).") from error
