@@ -26,7 +26,7 @@ def released(data, mechanism, **settings):
 @quickly
 @given(chains, st.integers(2, 6), st.sampled_from([None, "purpose"]), st.sampled_from(["points", "trips"]))
 def test_each_record_is_shared_by_k_people(before, k, keep, layout):
-    chain = [*before, "cells:meters=50000", "times:hours=168", f"min_people:k={k}"]
+    chain = [*before, "cells:meters=50000", "times:hours=24", f"min_people:k={k}"]
     found = released(TRIPS, chain, keep=keep, layout=layout)
     values = [name for name in found if not name.startswith(("trajectory", "original", "is_dummy"))]
     records = found.groupby(["original_user", "trajectory"])[values].agg(tuple).reset_index()
@@ -118,3 +118,16 @@ def test_polygons_take_the_place_of_cells(tmp_path):
 def test_a_chain_that_would_break_a_promise_is_refused(mechanism, settings, message):
     with pytest.raises(InputError, match=message):
         tulse_jax.protect(TRIPS, mechanism, **settings)
+
+
+@pytest.mark.parametrize(
+    "chain", ["times:hours=24,flows:hours=1", "no_dates,times:hours=168,flows", "no_dates,flows:hours=5"]
+)
+def test_a_time_is_never_labelled_more_finely_than_it_is_known(chain):
+    with pytest.raises(InputError, match="period"):
+        tulse_jax.protect(commutes(5), f"{chain}:min_people=2")
+
+
+def test_the_cost_of_noise_counts_only_the_points_that_get_it(capsys):
+    tulse_jax.protect(commutes(5), "cap:trips=3,noise:meters=500")
+    assert "0.024 per metre for the person with the most, 6." in capsys.readouterr().out

@@ -36,7 +36,7 @@ from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.recommendation import named_chains
 from tulse_jax.privacy.settings import AuditSettings
 from tulse_jax.privacy.zones import Polygons
-from tulse_jax.reporting import audit_page, summaries
+from tulse_jax.reporting import audit_page, audit_words, summaries
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import MachineSettings
 
@@ -46,6 +46,10 @@ ALWAYS_SHOWN = ("max_risk", "zone_meters", "period_hours", "folds", "seed")
 
 def _finished_audit(folder: epath.Path, asked: Mapping[str, Any], unused: Mapping[str, str]) -> dict[str, Any]:
     stored = AuditSettings().binding() | storage.read_versioned(folder / "audit_settings.json", AUDIT_VERSION)
+    for name in (name for name in ("input", "release", "key", "zones") if stored.get(name) != asked[name]):
+        raise InputError(
+            f"{folder} was made with another --{name}, or its contents have changed. Choose another --workdir."
+        )
     refuse_changed(stored, {name: value for name, value in asked.items() if name not in unused}, folder)
     results = storage.read_versioned(folder / "audit.json", AUDIT_VERSION)
     if (code := results.get("code", FIRST_RELEASE)) != code_version():
@@ -77,7 +81,7 @@ def _new_audit(
     context = Context(
         len(data.users) if data.has_users else 0, preparing.cell_meters, timezone, has_dates=data.timeline.is_linear
     )
-    around = Surroundings(timezone, polygons, preparing.box_degrees())
+    around = Surroundings(timezone, polygons, preparing.box_degrees(), timeline=data.timeline)
     auditor = Auditor(data, Attacker(linker, detector.method(), context), preparing, settings, around)
     try:
         audited = auditor.audit(traced.release, functools.partial(raw.read_for_noise, data.users), steps)
@@ -96,6 +100,9 @@ def _new_audit(
     results: dict[str, Any] = {**about, "attacker": described, "read": traced.read, **audited.findings}
     if judged:
         results["release"] = (results["release"] or {"exposed": None}) | traced.about
+        results["release"] |= audit_words.outcome_of_release(results)
+        if results["release"]["verdict"] != "within_limit" or results["release"]["attackers"]["receipt"]["won"]:
+            results["release"].pop("flows", None)  # The map might show one person's place.
     tables.write_tables([audited.risk_by_user], raw.folder / "user_risk.csv")
     return results
 
@@ -104,11 +111,13 @@ def _provenance(files: Mapping[str, Source], hashes: Mapping[str, str | None], o
     """For the report. A bounding box may be somebody's street, and a path may name its owner."""
 
     def name_of(source: Source) -> str:
+        if source is files["input"] and options.values.get("dataset") == "simulated" and not sources.is_path(source):
+            return "a simulated city"
         return storage.locate(source).name if sources.is_path(source) else "a table in memory"
 
     groups = (AuditSettings, ReadSettings, DataSettings)
     changed = {name: value for group in groups for name, value in options.pick(group).changed().items()}
-    withheld = {name: "given" for name in ("bounding_box", "zones") if name in changed}
+    withheld = {name: "given" for name in ("bounding_box", "zones", "places") if name in changed}
     settings = options.pick(AuditSettings)
     return {
         "date": datetime.datetime.now(datetime.UTC).date().isoformat(),

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from tulse_jax.core.errors import InputError
 from tulse_jax.data import grid
 from tulse_jax.data.load import Whole, loaded
 from tulse_jax.data.reader import columns, sources
-from tulse_jax.data.reader.sources import Source
+from tulse_jax.data.reader.looks import Look, look_of
+from tulse_jax.data.reader.sources import Chunk, Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging import counts_file, extras
@@ -27,6 +29,9 @@ from tulse_jax.privacy.judging.published import Published
 from tulse_jax.privacy.protecting import release as releasing
 from tulse_jax.privacy.tally import Counts
 from tulse_jax.privacy.usefulness import Purpose
+
+SHARED_SETTINGS = ("timezone", "date_order", "keep", "max_bad_share", "memory_limit_mb")
+"""Those that say nothing of the raw data's layout."""
 
 
 def _what_was_read(read: Mapping[str, Any], data: Whole) -> dict[str, Any]:
@@ -101,7 +106,8 @@ class CountsInput:
             raise InputError("To judge counts, --input needs a user column (see --user_column).")
         counts, agreement = self.file.counts(data, purpose)
         unused = self.file.unjudged_columns(data, purpose.periods.timezone)
-        return Traced(data, read, counts, {"read": {"unused_columns": unused}, "agreement": agreement})
+        release_read = {"unused_columns": unused, "repeated_rows": self.file.repeated_rows(data, purpose)}
+        return Traced(data, read, counts, {"read": release_read, "agreement": agreement})
 
 
 def _sha256_of(table: pa.Table, source: Source) -> str:
@@ -129,21 +135,37 @@ class RecordsInput:
             release_read = _what_was_read(found.describe(), release)
         say("The raw data:")
         data, read, origins = (*raw.read(), None) if self.key is None else as_the_key_has_it(raw, release, self.key)
-        published, key = keys.published_of(data, extras.with_codes_of(data, release), origins, purpose)
+        release = extras.with_codes_of(data, release)
+        codes = release.trajectories.extras
+        release_read["unused_columns"] += [] if codes is None else extras.recoded(release.extra_values, codes.T)
+        published, key = keys.published_of(data, release, origins, purpose)
         return Traced(
             data, read, published if (published.source >= 0).any() else None, {"read": release_read, "key": key}
         )
 
 
+def _reading_that_fits(source: Source, raw: ReadSettings) -> tuple[ReadSettings, Chunk]:
+    """The flags that describe the raw data serve for the release too, as far as it needs them."""
+    shared = {name: value for name, value in raw.changed().items() if name in SHARED_SETTINGS}
+    of_columns = {name: value for name, value in raw.changed().items() if name.endswith("_column")}
+    for reading in map(ReadSettings.pick, (shared | of_columns, shared)):
+        with contextlib.suppress(InputError):
+            chunk = sources.first_chunk(source, reading)
+            is_iso = "time" in chunk.columns and re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:", str(chunk.table["time"][0]))
+            if columns.has_coordinates(chunk.columns) and (is_iso or not raw.time_format):
+                return reading, chunk
+    return raw, sources.first_chunk(source, raw)
+
+
 def _records_input(source: Source, key: Source | None, reading: ReadSettings, raw_extras: list[str]) -> RecordsInput:
-    """The flags that name the raw data's columns serve for the release too, if they fit it."""
-    try:
-        roles = sources.columns_of(source, reading)
-    except InputError:
-        reading = ReadSettings.pick({name: value for name, value in reading.changed().items() if "column" not in name})
-        roles = sources.columns_of(source, reading)
+    reading, chunk = _reading_that_fits(source, reading)
+    roles = chunk.columns
+    if "user" not in roles and not columns.names_trajectories(roles):
+        reading = dataclasses.replace(reading, trajectory_column="")  # Each row then stands alone.
+    elif "trajectory" in roles:
+        reading = dataclasses.replace(reading, trajectory_column=roles["trajectory"])  # What it joins is never cut.
     if not columns.has_coordinates(roles):
-        raise InputError("--release needs coordinates, and has place identifiers. Add each place's centre to it.")
+        raise InputError("--release needs coordinates, and has place identifiers. Locate them with --places.")
     shared = [name for name in _unused_columns(source, reading) if name in raw_extras]
     return RecordsInput(source, _also_keeping(reading, shared), None if key is None else keys.read(key), key)
 
@@ -155,8 +177,13 @@ def release_input(
     raw_extras = _unused_columns(raw_source, reading)
     roles = {}
     with contextlib.suppress(InputError):  # Records may come in layouts that counts never have.
-        header = [name.strip() for name in sources.one_sheet(source).names]
-        roles = counts_file.roles_of(header, raw_extras + reading.extra_columns())
+        sheet = sources.one_sheet(source)
+        header = [name.strip() for name in sheet.names]
+        roles = counts_file.roles_of(
+            header,
+            raw_extras + reading.extra_columns(),
+            lambda name: look_of(sheet.head(header.index(name))) is Look.DAY,
+        )
     if not roles:
         records = _records_input(source, key, reading, raw_extras)
         return records, dataclasses.replace(reading, keep=records.reading.keep)

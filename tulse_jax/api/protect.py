@@ -12,7 +12,7 @@ from tulse_jax.core.console import say, silenced
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import usage
 from tulse_jax.data.reader import sources
-from tulse_jax.data.reader.columns import doubts_trajectories, has_coordinates, names_trajectories
+from tulse_jax.data.reader.columns import doubts_trajectories, has_coordinates, names_trajectories, timeline_of
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.privacy.protecting.chain import Chain, unused_strengths
@@ -94,7 +94,9 @@ def make_release(data: Source, options: Options, scratch_in: Folder | None = Non
     releasing = options.pick(ReleaseSettings)
     preparing = options.pick(DataSettings)
     polygons = Polygons.read(releasing.zones) if releasing.zones else None
-    around = Surroundings(reading.timezone, polygons, preparing.box_degrees(), _filter_detector(releasing))
+    around = Surroundings(
+        reading.timezone, polygons, preparing.box_degrees(), _filter_detector(releasing), timeline_of(columns)
+    )
 
     folder = None if scratch_in is None else storage.locate(scratch_in)
     needs_user = releasing.pseudonyms or chain.needs_users

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import hashlib
 import json
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,6 +14,9 @@ from rich import progress
 
 from tulse_jax.core import storage
 from tulse_jax.core.console import console, is_interactive, say, silenced
+
+NAME_CHARACTERS = 44
+"""They leave room for the bar on a narrow terminal."""
 
 
 class Steps:
@@ -58,7 +62,12 @@ class Steps:
         path = self._path(name)
         if name in self._waiting:
             left = self._time_left()
-            self._bar.update(self._task, description=name, left=left, refresh=True)
+            self._bar.update(
+                self._task,
+                description=textwrap.shorten(name, NAME_CHARACTERS, placeholder="..."),
+                left=left,
+                refresh=True,
+            )
             if not is_interactive():
                 say(f"{name}{left and f' ({left})'}")
             started = time.monotonic()

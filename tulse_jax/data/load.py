@@ -35,6 +35,8 @@ class Whole:
     extra_values: dict[str, pa.Table]
     """By the name of each column that is carried over: its distinct `text`, in order of `code`."""
     timeline: Timeline = Timeline.DATES
+    has_trip_names: bool = False
+    """Whether `names` come from a column of the input."""
 
     @property
     def has_users(self) -> bool:
@@ -59,6 +61,7 @@ class Whole:
             self.copy_group[is_kept],
             self.extra_values,
             self.timeline,
+            self.has_trip_names,
         )
 
 
@@ -110,6 +113,7 @@ class Loaded:
             *finder.groups()[:2],
             self.points.extra_values(),
             self.points.layout.timeline,
+            "trajectory" in self.points.columns,
         )
 
 

@@ -147,8 +147,7 @@ class Auditor:
             name: Outcome(np.array(each["won"]), np.array(each["control"]), each["method"])
             for name, each in stored["outcomes"].items()
         }
-        passes = recommendation.qualifies(stored["result"], self._settings.max_risk)
-        return stored["result"] if passes else _without_flows([stored["result"]])[0], outcomes
+        return stored["result"], outcomes
 
     def _tried(self, tests: Trials, planned: Mapping[str, Protection], steps: Steps) -> Iterator[dict]:
         for name, protection in planned.items():

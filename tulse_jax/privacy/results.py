@@ -149,10 +149,15 @@ class KeyResult(TypedDict):
     given: bool
     known_share: float
     """Of the records, those whose person is known."""
+    unknown_records: int
+    people: int
+    """Who are known to be in the release."""
     wrong_share: float | None
     """Of a recovered key's matches, as estimated."""
     agreement: float | None
     """Of the records that can be matched, those whose person a given key confirms."""
+    kept_identifiers: list[str]
+    """Of `user` and `trajectory`, those that the release has from the raw data unchanged."""
 
 
 class Recommendation(TypedDict):
@@ -181,4 +186,5 @@ class Findings(TypedDict):
     """Further chains: a `Judged` and its `mechanism`, or that and why it was `refused`."""
     recommendation: Recommendation
     release: dict[str, Any] | None
-    """Of a file that was given: a `ReleaseResult` if it could be judged, its `KeyResult`, and its size."""
+    """Of a file that was given: a `ReleaseResult` if it could be judged, its `KeyResult`, and its size. Its
+    `verdict` is within_limit, over_limit, cannot_tell or not_judged, and `doubts` say what stands against a pass."""

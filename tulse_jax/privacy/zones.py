@@ -23,6 +23,12 @@ SAMPLES_ACROSS = 10
 ROUND_METERS = [step * 10.0**power for power in range(1, 6) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 8)]
 
 
+def _lattice() -> Float[np.ndarray, "samples 2"]:
+    """Evenly over the unit square round zero."""
+    steps = (np.arange(SAMPLES_ACROSS) + 0.5) / SAMPLES_ACROSS - 0.5
+    return np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
+
+
 class Zones(abc.ABC):
     @abc.abstractmethod
     def of(self, degrees: Float[np.ndarray, "points 2"]) -> Integer[np.ndarray, " points"]:
@@ -54,9 +60,7 @@ class Cells(Zones):
         return np.stack(grid.cell_center(zones, self.meters), -1).round(DECIMALS)
 
     def samples(self, zones: np.ndarray) -> np.ndarray:
-        steps = grid.side_meters(self.meters) * ((np.arange(SAMPLES_ACROSS) + 0.5) / SAMPLES_ACROSS - 0.5)
-        lattice = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
-        return grid.at_meters(lattice, self.centers(zones)[:, None])
+        return grid.at_meters(grid.side_meters(self.meters) * _lattice(), self.centers(zones)[:, None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +75,38 @@ class Positions(Zones):
 
     def centers(self, zones: np.ndarray) -> np.ndarray:
         return (np.stack([zones >> 32, zones & 0xFFFFFFFF], -1) - 180 * 10**self.decimals) / 10**self.decimals
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Graticule(Zones):
+    """Cells of equal steps in degrees, as other tools draw them."""
+
+    step: Float[np.ndarray, " 2"]
+    marked: Float[np.ndarray, " 2"]
+    """The published position of one of them,"""
+    inset: float
+    """and how far into the cell that lies: a half for its centre, and zero for its south-western corner."""
+
+    def of(self, degrees: np.ndarray) -> np.ndarray:
+        row, column = (np.floor((degrees - self.marked) / self.step + self.inset + 1e-7).astype(np.int64) + 2**30).T
+        return row << 32 | column
+
+    def centers(self, zones: np.ndarray) -> np.ndarray:
+        return self.marked + self.step * (np.stack([zones >> 32, zones & 0xFFFFFFFF], -1) - 2**30)
+
+    def samples(self, zones: np.ndarray) -> np.ndarray:
+        return self.centers(zones)[:, None] + self.step * (_lattice() + 0.5 - self.inset)
+
+
+def graticules_through(degrees: Float[np.ndarray, "points 2"]) -> list[Graticule]:
+    """Those that would give these positions, if they lie on one."""
+    gaps = [np.diff(np.unique(axis.round(DECIMALS + 2))) for axis in degrees.T]
+    if not any(map(len, gaps)):
+        return []
+    step = np.array([(each if len(each) else np.concatenate(gaps)).min() for each in gaps]).round(DECIMALS + 2)
+    steps = (degrees - degrees[0]) / step
+    fits = step.min() >= 10 ** (2 - DECIMALS) and np.abs(steps - np.rint(steps)).max() < 0.01
+    return [Graticule(step, degrees[0], inset) for inset in (0.5, 0)] if fits else []
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -94,6 +130,11 @@ class Nearest(Zones):
     def spacing_meters(self) -> float:
         """How far the next centre typically is."""
         return float(np.median(self._tree.query(self._tree.data, 2)[0][:, 1]))
+
+
+def rounded_as(degrees: Float[np.ndarray, "points 2"]) -> Positions:
+    """To the fewest decimals that hold these positions."""
+    return Positions(next((n for n in range(DECIMALS) if np.allclose(degrees.round(n), degrees, 0, 1e-9)), DECIMALS))
 
 
 def cells_centred_at(degrees: Float[np.ndarray, "points 2"], likely_meters: Iterable[float] = ()) -> Cells | None:

@@ -1,14 +1,16 @@
 """The audit's findings in plain words, for the terminal and the page alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tulse_jax.privacy.judging.published import CROWD
 from tulse_jax.privacy.protecting.chain import Chain
 from tulse_jax.privacy.protecting.mechanisms import CELL_METERS
 from tulse_jax.privacy.settings import Protection
 
 LEAST_AGREEMENT = 0.8
 MOSTLY_KNOWN = 0.95
+LITTLE_USE = 0.2
 FAKES = {"adtga": "rotated copies", "mn": "random walks", "replay": "other people's trips"}
 
 
@@ -44,23 +46,63 @@ def percent(share: float) -> str:
 
 
 def _of_matching(key: Mapping[str, Any]) -> str:
-    return (
-        f"With no key, matching found whose {percent(key['known_share'])} of the records are. "
-        f"An estimated {percent(key['wrong_share'])} of its matches are wrong."
-    )
+    wrong = f" Of those matches, {percent(key['wrong_share'])} are likely to be wrong." * (key["wrong_share"] > 0)
+    return f"With no key, we traced {percent(key['known_share'])} of the records to a person by matching.{wrong}"
 
 
-def _of_key(key: Mapping[str, Any]) -> list[str]:
-    known = percent(key["known_share"])
-    lines = []
-    if key["known_share"] < MOSTLY_KNOWN:
-        lines.append(f"Only {known} of the records have a known person, so the true exposure may be far higher.")
-    if key["agreement"] is not None and key["agreement"] < LEAST_AGREEMENT:
-        lines.append(
-            f"The key looks wrong: it confirms only {percent(key['agreement'])} of the records that can be matched "
-            "with the raw data. The figures follow the key, so audit again without it."
+def _doubts_of_records(release: Mapping[str, Any], people: int, max_risk: float) -> Iterator[str]:
+    key = release["key"]
+    exposed = release["exposed"]
+    spare_people = max(0, (max_risk - exposed["interval"][1]) * people)
+    dropped = sum(release["read"]["dropped"].values())
+    untested = key["unknown_records"] + dropped > spare_people  # Each may expose one more person.
+    if key["unknown_records"] and untested:
+        yield (
+            f"{key['unknown_records']:,} records could not be traced to a person, so the true exposure may be "
+            f"{'far ' * (key['known_share'] < MOSTLY_KNOWN)}higher."
         )
-    return lines
+    if dropped and untested:
+        reasons = ", ".join(release["read"]["dropped"])
+        yield f"{dropped:,} points of the release could not be read ({reasons}), so they were not tested."
+    if key["agreement"] is not None and key["agreement"] < LEAST_AGREEMENT:
+        yield (
+            f"The key looks wrong: it confirms only {percent(key['agreement'])} of the records that can be matched "
+            "with the raw data. The figures follow the key, so mend it, or audit again without it."
+        )
+    for role in key["kept_identifiers"]:
+        yield (
+            f"Its column “{release['read']['columns'][role]}” holds the raw data's own identifiers, so whoever knows "
+            "one finds its records. Replace them."
+        )
+    if key["people"] < CROWD or (exposed["share"] <= max_risk and exposed["share"] * people > key["people"] / 2):
+        yield f"It holds only {key['people']:,} of the {people:,} people, and may expose all of those."
+
+
+def _doubts(results: Mapping[str, Any]) -> list[str]:
+    """What stands against a pass, whatever the figure."""
+    release = results["release"]
+    read = release["read"]
+    doubts = [f"Its column “{name}” was not tested, and may expose people." for name in read["unused_columns"]]
+    if "key" in release:
+        people = results["read"]["people"] or results["read"]["trips"]
+        return [*_doubts_of_records(release, people, results["recommendation"]["max_risk"]), *doubts]
+    if read["repeated_rows"]:
+        doubts.append(
+            f"{read['repeated_rows']:,} rows have the zones and the period of another. They were tested added up, "
+            "and give more away apart."
+        )
+    return doubts
+
+
+def outcome_of_release(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Its `verdict` and `doubts`, as `audit.json` holds them."""
+    if (exposed := results["release"]["exposed"]) is None:
+        return {"verdict": "not_judged", "doubts": []}
+    low, high = exposed["interval"]
+    max_risk = results["recommendation"]["max_risk"]
+    doubts = _doubts(results)
+    verdict = "over_limit" if low > max_risk else "cannot_tell" if high > max_risk or doubts else "within_limit"
+    return {"verdict": verdict, "doubts": doubts}
 
 
 class Verdict(NamedTuple):
@@ -114,19 +156,21 @@ def _of_step(step: Protection, has_polygons: bool) -> str:
 
 
 def of_chain(mechanism: str, has_polygons: bool) -> str:
-    return "; ".join(_of_step(step, has_polygons) for step in Chain.parsed(mechanism).steps)
+    chain = Chain.parsed(mechanism)
+    phrases = [_of_step(step, has_polygons) for step in chain.steps]
+    return "; ".join([phrases[-1], *phrases[:-1]] if chain.counting else phrases)
 
 
 def _exposure(exposed: Mapping[str, Any]) -> str:
     low, high = map(percent, exposed["interval"])
-    return f"{percent(exposed['share'])} of people (between {low} and {high}, allowing for chance)"
+    return f"{percent(exposed['share'])} of people" + f" ({low} to {high}, allowing for chance)" * (low != high)
 
 
 def _worth(usefulness: Mapping[str, Any]) -> str:
     unit = "places" if usefulness["flows"] is None else "flows"
     return (
-        f"It keeps {percent(usefulness['trips_kept'])} of the trips, and its map of {unit} agrees "
-        f"{percent(usefulness[unit])} with the true one."
+        f"It keeps {percent(usefulness['trips_kept'])} of the trips. At the zones that you asked for, its map of "
+        f"{unit} agrees {percent(usefulness[unit])} with the true one."
     )
 
 
@@ -158,25 +202,29 @@ def _of_release(results: Mapping[str, Any]) -> Verdict:
             else "Its counts do not match the raw data's. Give the --zones, --timezone and --input that made it."
         )
         return Verdict(False, "The release was not judged, and that does not make it safe.", [cause])
-    max_risk = results["recommendation"]["max_risk"]
-    doubts = _of_key(release["key"]) if "key" in release else []
+    advice = results["recommendation"]
+    attacker = ATTACKERS[exposed["attacker"]]
+    at_least = "at least " * bool(release["doubts"])
     lines = [
-        f"It exposes {_exposure(exposed)} to somebody who knows {ATTACKERS[exposed['attacker']].knows}.",
+        f"It exposes {at_least}{_exposure(exposed)} to somebody who knows {attacker.knows}, and {attacker.wins}.",
         _worth(release["usefulness"]),
         *([_of_matching(release["key"])] if "key" in release and not release["key"]["given"] else []),
     ]
-    doubts += [
-        f"Its column “{name}” was not tested, and may expose people." for name in release["read"]["unused_columns"]
-    ]
-    limit = f"your limit of {percent(max_risk)}"
-    if exposed["interval"][0] > max_risk:
-        return Verdict(False, f"Do not publish this release: it exposes more people than {limit}.", lines, doubts)
-    cautions = doubts + _of_subtracting(release)
-    if exposed["interval"][1] <= max_risk and not doubts:
+    cautions = list(release["doubts"])
+    if "rows" in release and not release["is_exact"]:
+        cautions.append(
+            "Its counts differ from the raw data's own, which we took for noise or sampling. If it was made from other "
+            "data, these figures do not hold."
+        )
+    limit = f"your limit of {percent(advice['max_risk'])}"
+    if release["verdict"] == "over_limit":
+        return Verdict(False, f"Do not publish this release: it exposes more people than {limit}.", lines, cautions)
+    cautions += _of_subtracting(release)
+    if release["verdict"] == "within_limit":
         return Verdict(True, f"This release is within {limit}, against the attacks that we tried.", lines, cautions)
     if (
-        exposed["interval"][1] > max_risk
-        and release["attackers"]["receipt"]["people"] < results["recommendation"]["least_people"]
+        exposed["interval"][1] > advice["max_risk"]
+        and release["attackers"]["receipt"]["people"] < advice["least_people"]
     ):
         cautions.insert(0, _too_few(results))
     return Verdict(False, f"We cannot tell whether this release is within {limit}.", lines, cautions)
@@ -201,11 +249,15 @@ def _of_recommendation(results: Mapping[str, Any]) -> Verdict:
     cautions = _of_subtracting(confirmed)
     if cautions and advice["private_mechanism"]:
         cautions[0] += f" The most useful release with noise is --mechanism={advice['private_mechanism']}."
+    if confirmed["usefulness"]["score"] < LITTLE_USE:
+        cautions.insert(0, "It is of little use at the zones that you asked for, but nothing more useful was safe.")
+    attacker = ATTACKERS[confirmed["exposed"]["attacker"]]
     return Verdict(
         True,
-        f"We recommend publishing {of_chain(advice['mechanism'], 'zones' in results['files'])}.",
+        f"We recommend this release: {of_chain(advice['mechanism'], 'zones' in results['files'])}.",
         [
             f"That exposes {_exposure(confirmed['exposed'])}, within your limit of {limit}.",
+            f"The best attacker knows {attacker.knows}, and {attacker.wins}.",
             _worth(confirmed["usefulness"]),
         ],
         cautions,

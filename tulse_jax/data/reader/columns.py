@@ -53,7 +53,7 @@ def has_end_times(roles: Collection[str]) -> bool:
 
 def names_trajectories(roles: Collection[str]) -> bool:
     """Whether the input says itself where each trajectory starts."""
-    return has_ends(roles) or _has(roles, "trajectory", "track")
+    return has_ends(roles) or _has(roles, "trajectory", "track", "row")
 
 
 def doubts_trajectories(columns: Mapping[str, str], settings: ReadSettings) -> bool:

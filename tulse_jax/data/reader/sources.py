@@ -24,6 +24,7 @@ Source = Any
 """A path, a glob, or a pandas, Polars or Arrow table."""
 
 FILE_NAME = "the file's name"
+EACH_ROW = "a trajectory of its own"
 EMPTY = "The input is empty, or has no rows of data."
 PLACES_SEPARATOR = "+"
 _SETTINGS_OF_KINDS = {"columns": ("text", "excel"), "text_encoding": ("text", "json", "json lines", "gpx")}
@@ -88,6 +89,8 @@ class Reading:
             self._roles[header] = columns.find_roles(sheet, self._settings)
         roles, suspects = self._roles[header]
         named, suspected = ({role: header[n].strip() for role, n in each.items()} for each in (roles, suspects))
+        if self._settings.trajectory_column == "" and "user" not in roles and not columns.names_trajectories(roles):
+            named["row"] = EACH_ROW
         for rows in sheet.rows(list((roles | suspects).values())):
             table = pa.table({role: rows.columns[number] for role, number in (roles | suspects).items()})
             yield Chunk(table, named, header, rows.malformed, kind, suspected, where)
@@ -165,7 +168,7 @@ def fingerprint(source: Source, settings: ReadSettings) -> str:
     else:
         for chunk in Reading(source, settings).chunks():
             digest.update(repr(chunk.columns).encode())
-            for batch in chunk.table.select(list(chunk.columns)).to_batches():
+            for batch in chunk.table.drop_columns(list(chunk.suspects)).to_batches():
                 digest.update(batch.serialize())
     of_places = [fingerprint(settings.places, ReadSettings())] if settings.places else []
     return PLACES_SEPARATOR.join([digest.hexdigest(), *of_places])

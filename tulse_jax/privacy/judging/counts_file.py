@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,16 @@ from tulse_jax.privacy.periods import Periods
 from tulse_jax.privacy.protecting.layouts import KINDS_OF_DAY
 from tulse_jax.privacy.tally import Counts, Shape
 from tulse_jax.privacy.usefulness import Purpose, Weights
-from tulse_jax.privacy.zones import OUTSIDE, Cells, Nearest, Polygons, Positions, Zones, cells_centred_at
+from tulse_jax.privacy.zones import (
+    OUTSIDE,
+    Cells,
+    Nearest,
+    Polygons,
+    Zones,
+    cells_centred_at,
+    graticules_through,
+    rounded_as,
+)
 
 _FROM = "(origin|start|from|pickup|o)"
 _TO = "(destination|dest|end|to|dropoff|d)"
@@ -42,7 +51,7 @@ LEAST_AGREEMENT = 0.5
 SAMPLED_POINTS = 2_000_000
 
 
-def roles_of(names: Sequence[str], raw_extras: Sequence[str]) -> dict[str, str]:
+def roles_of(names: Sequence[str], raw_extras: Sequence[str], is_date: Callable[[str], bool]) -> dict[str, str]:
     """Role to name, or nothing if these are not the columns of counts. A `month` of the raw data's own is no period."""
     if "period_hours" not in names:
         timing = "|".join(_NAMES[role] for role in ("period", "day", "hour"))
@@ -50,6 +59,8 @@ def roles_of(names: Sequence[str], raw_extras: Sequence[str]) -> dict[str, str]:
     found = {
         role: name for role, pattern in _NAMES.items() for name in names[::-1] if re.fullmatch(pattern, plain(name))
     }
+    if "day" in found and not found.keys() & {"period", "hour"} and is_date(found["day"]):
+        found["period"] = found.pop("day")
     return found if "count" in found and "record" not in found else {}
 
 
@@ -117,10 +128,20 @@ class CountsFile:
             return Periods(), np.zeros(len(self.table), int)
         return periods, start_us
 
+    def _codes(self, data: Whole) -> list[np.ndarray]:
+        return [extras.codes_of(self.table[name], known) for name, known in data.extra_values.items()]
+
     def unjudged_columns(self, data: Whole, timezone: str) -> list[str]:
         is_timed = self._periods(timezone)[0].hours is not None
         judged = {name for role, name in self.roles.items() if is_timed or role not in ("period", "day", "hour")}
-        return [name for name in self.table.column_names if name not in judged | data.extra_values.keys()]
+        judged |= data.extra_values.keys() - extras.recoded(data.extra_values, self._codes(data))
+        return [name for name in self.table.column_names if name not in judged]
+
+    def repeated_rows(self, data: Whole, purpose: Purpose) -> int:
+        """Those that equal another in all that is judged, and so tell more than their sum does."""
+        _, start_us = self._periods(purpose.periods.timezone)
+        degrees = (each.view(np.int64) for each in self._degrees(purpose.zones))
+        return len(self.table) - len(np.unique(np.column_stack([*degrees, start_us, *self._codes(data)]), axis=0))
 
     def _guesses(self, degrees: np.ndarray, likely: Zones) -> Iterator[Zones]:
         positions = np.unique(degrees, axis=0)
@@ -128,7 +149,8 @@ class CountsFile:
             yield cells
             return
         yield likely
-        yield Positions(next((each for each in range(6) if np.allclose(positions.round(each), positions, 0, 1e-9)), 6))
+        yield from graticules_through(positions)
+        yield rounded_as(positions)
         yield Nearest(positions)
         yield Nearest(positions, REACH_OVER_SPACING * Nearest(positions).spacing_meters())
 
@@ -139,7 +161,7 @@ class CountsFile:
         values = _numbers(self.table, self.roles["count"])
         if not np.isfinite([values.sum(), np.sum(degrees)]).all():
             raise InputError("The release has rows with no count or no position. Leave hidden rows out.")
-        codes = [extras.codes_of(self.table[name], known) for name, known in data.extra_values.items()]
+        codes = self._codes(data)
         raw = data.trajectories
         some = raw.take(np.arange(0, len(raw), ragged.stride_for(len(raw.cell), SAMPLED_POINTS)))
 

@@ -17,7 +17,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.gallery import stamp
 from tulse_jax.privacy.periods import Periods, undated_us
 from tulse_jax.privacy.usefulness import Purpose
-from tulse_jax.privacy.zones import OUTSIDE, Nearest, Zones, cells_centred_at
+from tulse_jax.privacy.zones import OUTSIDE, Nearest, Zones, cells_centred_at, graticules_through, rounded_as
 
 SAMPLED_POINTS = 20_000
 SAME_METERS = 1.0
@@ -103,6 +103,7 @@ def _zone_rules(records: Trajectories, moved: Rule, likely: Zones) -> Iterator[t
         return
     positions = np.stack([distinct.real, distinct.imag], -1)
     yield from ((_to_center(zones), zones) for zones in (cells_centred_at(positions), likely) if zones)
+    yield from ((_to_center(zones), zones) for zones in (rounded_as(positions), *graticules_through(positions)))
     nearest = Nearest(positions)
     yield lambda degrees: _to_center(nearest)(moved(degrees)), nearest
 
@@ -124,12 +125,19 @@ def _period_rules(records: Trajectories, timezone: str) -> Iterator[tuple[TimeRu
     yield lambda time_us, _: times_us[np.searchsorted(midpoints_us, time_us, "right")], periods
 
 
-def _best_rule(shift: Callable, roundings: Iterator[tuple], errors: Callable, exact: float) -> tuple[Any, Any]:
+def roundings(records: Trajectories, purpose: Purpose) -> tuple[list[Rule], list[TimeRule]]:
+    """Those of places and of times that may have given these records, with none at all first."""
+    places = (rule for rule, _ in _zone_rules(records, _unchanged, purpose.zones))
+    times = (rule for rule, _ in _period_rules(records, purpose.periods.timezone))
+    return [_unchanged, *places], [_same_time, *times]
+
+
+def _best_rule(shift: Callable, rules: Iterator[tuple], errors: Callable, exact: float) -> tuple[Any, Any]:
     """And what it rounds to, if it does."""
     error_of_shift = errors(shift).mean()
     if error_of_shift < exact:
         return shift, None
-    best = min(roundings, key=lambda rounding: errors(rounding[0]).mean(), default=(shift, None))
+    best = min(rules, key=lambda rounding: errors(rounding[0]).mean(), default=(shift, None))
     return best if errors(best[0]).mean() < CLEAR_GAIN * error_of_shift else (shift, None)
 
 
@@ -170,8 +178,8 @@ class Distortion:
             moved = linear
         shift_us = int(np.median(after_us - before_us))
         place_rule, zones = _best_rule(moved, _zone_rules(records, moved, purpose.zones), error_meters, SAME_METERS)
-        roundings = _period_rules(records, purpose.periods.timezone)
-        time_rule, periods = _best_rule(lambda time_us, _: time_us + shift_us, roundings, error_seconds, exact=1)
+        time_rules = _period_rules(records, purpose.periods.timezone)
+        time_rule, periods = _best_rule(lambda time_us, _: time_us + shift_us, time_rules, error_seconds, exact=1)
         return cls(
             place_rule,
             time_rule,

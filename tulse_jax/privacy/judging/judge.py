@@ -89,6 +89,7 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
     linked = Hits.join([fold.hits for fold in same_period]) if same_period else None
     learned = case.as_published
     movement = Movement.of_records(published.records, learned.zones, learned.periods, planner.purpose)
+    trips_removed = max(0.0, 1 - np.count_nonzero(~published.is_dummy) / len(raw))
     result = ReleaseResult(
         exposed=risk.most_exposed(outcomes),
         attackers={name: risk.of_attacker(outcome) for name, outcome in outcomes.items()},
@@ -100,9 +101,9 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
         meters_moved=case.as_published.moved_meters,
         map_change=usefulness.visit_map_change(raw, published.records),
         points_removed=max(0.0, 1 - len(published.records.cell) / len(raw.cell)),
-        trips_removed=max(0.0, 1 - np.count_nonzero(~published.is_dummy) / len(raw)),
+        trips_removed=trips_removed,
         learned=_learned(case),
-        usefulness=planner.usefulness(movement, len(np.unique(published.source[published.source >= 0])) / len(raw)),
+        usefulness=planner.usefulness(movement, 1 - trips_removed),
         flows=movement.busiest_flows(),
     )
     return Judgement(result, outcomes)

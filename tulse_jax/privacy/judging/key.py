@@ -11,8 +11,10 @@ from jaxtyping import Bool, Integer
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.load import Whole
 from tulse_jax.data.reader import sources
-from tulse_jax.privacy.judging import recovery
+from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.privacy.judging import recovery, twins
 from tulse_jax.privacy.judging.published import Published
+from tulse_jax.privacy.judging.recovery import Matches
 from tulse_jax.privacy.results import KeyResult
 from tulse_jax.privacy.usefulness import Purpose
 
@@ -93,31 +95,73 @@ def _by_majority(owner: np.ndarray, pseudonym: np.ndarray) -> np.ndarray:
     return np.where(is_known, owner, main_owner[pseudonym])
 
 
+def _matched(raw: Trajectories, records: Trajectories, source: np.ndarray, purpose: Purpose) -> Matches:
+    """With a source for those records that have none yet, where their nearest trip is one."""
+    rest = np.flatnonzero(source < 0)
+    if not len(rest):
+        return Matches(source, 0.0)
+    found = recovery.recovered(raw, records.take(rest), purpose)
+    filled = source.copy()
+    filled[rest] = found.source
+    wrong = found.wrong_share * np.count_nonzero(found.source >= 0)
+    return Matches(filled, float(wrong / max(1, np.count_nonzero(filled >= 0))))
+
+
+def _checked(given: Origins, matched: np.ndarray, raw: Trajectories, alike: np.ndarray) -> tuple[Origins, float | None]:
+    """And the share of the matches that confirm the key. `alike` numbers the trips that no record tells apart."""
+    matched_owner = np.append(raw.user, -1)[matched]
+    is_checked = (matched_owner >= 0) & (given.owner >= 0) & ~given.is_dummy
+    has_same_trip = (given.source >= 0) & (alike[matched] == alike[given.source])
+    has_same_owner = is_checked & (matched_owner == given.owner)
+    is_confirmed = is_checked & (has_same_owner | has_same_trip)
+    has_wrong_trips = np.count_nonzero(is_confirmed & has_same_trip) < is_confirmed.sum() / 2
+    is_replaced = has_same_owner & ((given.source < 0) | has_wrong_trips)
+    kept = np.where(has_wrong_trips and is_confirmed.sum() > is_checked.sum() / 2, -1, given.source)
+    is_omitted = given.owner < 0
+    origins = Origins(
+        np.where(is_omitted, matched_owner, given.owner),
+        np.where(is_replaced | is_omitted, matched, kept),
+        given.is_dummy,
+    )
+    return origins, float(is_confirmed.sum() / is_checked.sum()) if is_checked.any() else None
+
+
+def _kept_identifiers(data: Whole, release: Whole, origins: Origins, alike: np.ndarray) -> list[str]:
+    """Those of the release's identifiers that are mostly the raw data's own."""
+    kept = {}
+    if data.has_users and release.has_users:
+        named = _rows_of([_users_of_trips(release)], [data.users])
+        kept["user"] = (named >= 0) & (named == origins.owner)
+    if data.has_trip_names and release.has_trip_names:
+        named = _rows_of([release.names], [data.names])
+        kept["trajectory"] = (named >= 0) & (origins.source >= 0) & (alike[named] == alike[origins.source])
+    return [role for role, is_kept in kept.items() if is_kept.mean() > 0.5]
+
+
 def published_of(data: Whole, release: Whole, given: Origins | None, purpose: Purpose) -> tuple[Published, KeyResult]:
-    """A given key decides whose each record is. Matching checks it, and stands in for trips that it has wrong."""
+    """A given key decides whose each record is. Matching checks it, and stands in for what it lacks or has wrong."""
     raw = data.individuals()
     records = release.trajectories
     pseudonym = records.user if release.has_users else None
-    matches = recovery.recovered(raw, records, purpose)
-    matched_owner = np.append(raw.user, -1)[matches.source]
+    rounded = twins.twins_of(raw, records, purpose)
+    alike = rounded.of_trips if rounded else np.arange(len(raw))
+    source = twins.sources(rounded, raw.user, pseudonym) if rounded else np.full(len(records), -1)
+    matches = _matched(raw, records, source, purpose)
     agreement = None
     if given is None:
-        owner = matched_owner if pseudonym is None else _by_majority(matched_owner, pseudonym)
+        owner = np.append(raw.user, -1)[matches.source]
+        owner = owner if pseudonym is None else _by_majority(owner, pseudonym)
         origins = Origins(owner, matches.source, np.zeros(len(records), bool))
     else:
-        origins = given
-        is_checked = (matched_owner >= 0) & (given.owner >= 0) & ~given.is_dummy
-        is_confirmed = is_checked & (matched_owner == given.owner)
-        agreement = float(is_confirmed.sum() / is_checked.sum()) if is_checked.any() else None
-        has_wrong_trips = np.count_nonzero(is_confirmed & (matches.source == given.source)) < is_confirmed.sum() / 2
-        is_replaced = is_confirmed & ((given.source < 0) | has_wrong_trips)
-        kept = np.where(has_wrong_trips and is_confirmed.sum() > is_checked.sum() / 2, -1, given.source)
-        origins = given._replace(source=np.where(is_replaced, matches.source, kept))
+        origins, agreement = _checked(given, matches.source, raw, alike)
     result = KeyResult(
         given=given is not None,
         known_share=float((origins.owner >= 0).mean()),
+        unknown_records=int(np.count_nonzero(origins.owner < 0)),
+        people=len(np.unique(origins.owner[origins.owner >= 0])),
         wrong_share=matches.wrong_share if given is None else None,
         agreement=agreement,
+        kept_identifiers=_kept_identifiers(data, release, origins, alike),
     )
     owned = dataclasses.replace(records, user=origins.owner)
     return Published.of(owned, origins.source, origins.is_dummy, pseudonym), result

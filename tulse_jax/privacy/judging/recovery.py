@@ -57,6 +57,7 @@ def _matches(trips: Sketches, records: Sketches, scales: Scales, most_wrong: flo
     wanted = records.vectors(list(scales), scales)
     source = likeness.nearest(among, wanted, 1)[:, 0]
     distance = np.linalg.norm(among[source] - wanted, axis=-1)
+    distance[ragged.rank_within(source, distance) > 0] = np.inf  # Many records that fall on one trip are no matches.
 
     decoys = ragged.evenly(len(trips), SAMPLE)
     near = likeness.nearest(among, among[decoys], STRANGERS_AMONG)
@@ -65,7 +66,7 @@ def _matches(trips: Sketches, records: Sketches, scales: Scales, most_wrong: flo
     stranger = near[np.arange(len(near)), is_stranger.argmax(1)]
     by_chance = np.sort(np.linalg.norm(among[stranger] - among[decoys], axis=-1))
 
-    limits = np.sort(distance)
+    limits = np.sort(distance[np.isfinite(distance)])
     accepted = np.searchsorted(limits, limits, "right")
     wrong = len(records) * (np.searchsorted(by_chance, limits + 1e-6, "right") + 1) / (len(decoys) + 1)
     is_sure = (wrong <= most_wrong * accepted) & (accepted >= min(LEAST_MATCHES, len(records)))

@@ -106,7 +106,8 @@ class Table:
     def noise_deviation(self) -> float:
         is_count = self.is_count(self.values)
         values = self.values[is_count]
-        if np.array_equal(values, self.by_person.sum(0)[is_count]):
+        # Another tool may put a point on a border into the other zone.
+        if np.count_nonzero(values == self.by_person.sum(0)[is_count]) >= MOSTLY * len(values):
             return 0.0
         squared_error = np.square(values - self.added.sum(0)[is_count]).sum()
         # A row or two fit any weighing, and say nothing.

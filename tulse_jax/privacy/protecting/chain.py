@@ -1,6 +1,7 @@
 """A chain of protections as `--mechanism` writes it, and the orders in which a step would break another's promise."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +24,10 @@ def _own_settings(text: str) -> tuple[str, dict[str, Any]]:
         takes = ", ".join(MECHANISMS[name]) or "none"
         raise InputError(f"{setting} would be ignored: it is not a setting of {name}, which has {takes}.")
     return name, given
+
+
+def _divides(part: float, whole: float) -> bool:
+    return math.isclose(whole / part, round(whole / part), rel_tol=1e-3)
 
 
 def _open_to(setting: str, steps: list[tuple[str, dict[str, Any]]]) -> list[str]:
@@ -69,8 +74,20 @@ class Chain:
                 raise InputError(f"--k={step.k} must be at most {MOST_DUMMIES}.")
             if step.mechanism == "min_people" and step.k == 1:
                 raise InputError("min_people needs a k of at least 2.")
+        self._check_periods()
         if self.counting:
             self._check_counting(self.counting)
+
+    def _check_periods(self) -> None:
+        """A time must not be labelled more finely than it is still known."""
+        lengths = [step.hours for step in self.steps if step.hours]
+        for before, after in itertools.pairwise(lengths):
+            if not _divides(before, after):
+                raise InputError(
+                    f"After rounding to {before:g} hours, a period of {after:g} must be a multiple of that."
+                )
+        for hours in (hours for hours in lengths if "no_dates" in self.names and not _divides(hours, 24)):
+            raise InputError(f"With no_dates, a period must divide 24 hours, and {hours:g} does not.")
 
     def _check_counting(self, last: Protection) -> None:
         if (last.min_people is None) == (last.epsilon is None):
@@ -81,8 +98,6 @@ class Chain:
             raise InputError("delta would be ignored: it belongs to epsilon. Leave it out.")
         if last.average_below is not None and last.average_below <= (last.min_people or math.inf):
             raise InputError("average_below would be ignored: it needs a min_people that is smaller.")
-        if "no_dates" in self.names and (last.hours or 0) > 24:
-            raise InputError("After no_dates, a period can be at most 24 hours.")
         for name in set(_COMPARE_PEOPLE).intersection(self.names if last.epsilon else ()):
             raise InputError(f"epsilon would not hold after {name}, by which one person changes what others add.")
 

@@ -8,6 +8,7 @@ from jaxtyping import Integer
 
 from tulse_jax.core.errors import TooLittleData
 from tulse_jax.data import grid
+from tulse_jax.data.clock import Timeline
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.protecting import dummy_sets, mechanisms
 from tulse_jax.privacy.protecting.chain import Chain
@@ -32,6 +33,7 @@ class Surroundings:
     box_degrees: tuple[float, float, float, float] | None = None
     """Noise applies it to the noisy points."""
     filter_detector: dummy_sets.DummyScorer | None = None
+    timeline: Timeline = Timeline.DATES
 
 
 class Protected(NamedTuple):
@@ -60,8 +62,19 @@ def _after(before: Protected, step: Protection, random: np.random.Generator, aro
     return Protected(records, before.source[is_left], before.version[is_left])
 
 
+def _refuse_made_up_times(chain: Chain, timeline: Timeline) -> None:
+    """No release may show a date, a kind of day or an hour that the input lacks."""
+    has_periods = bool(chain.counting and chain.counting.hours)
+    needs_dates = has_periods and "no_dates" not in chain.names
+    needs_weekdays = "no_dates" in chain.names and timeline is not Timeline.WEEKDAYS
+    needs_hours = "times" in chain.names and timeline is Timeline.ORDER
+    if timeline is not Timeline.DATES and (needs_dates or needs_weekdays or needs_hours):
+        raise TooLittleData(f"{chain} needs more than the input says of time, which is {timeline.value}.")
+
+
 def applied(real: Trajectories, chain: Chain, random: np.random.Generator, around: Surroundings) -> Protected:
     """All its steps but one that counts."""
+    _refuse_made_up_times(chain, around.timeline)
     protected = Protected.of(real)
     for step in chain.steps[:-1] if chain.counting else chain.steps:
         protected = _after(protected, step, random, around)

@@ -1,8 +1,11 @@
 """What `protect` says that it did, so that nobody takes a release for safer than it is."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
+from tulse_jax.core import ragged
 from tulse_jax.data.load import Whole
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.protecting import mechanisms
@@ -16,11 +19,18 @@ CHANGED_BY = {"positions": {"cells", "noise", "rare_places"}, "times": {"times",
 SEE_POSITIONS = ("cells", "rare_places", "trim", "min_people")
 
 
-def _budget(real: Trajectories, meters: float, has_users: bool) -> str:
+def _most_points(real: Trajectories, earlier: Sequence[Protection], has_users: bool) -> int:
+    """That one person can have left after some steps."""
+    lengths = np.minimum(real.lengths, 2) if any(step.mechanism == "ends" for step in earlier) else real.lengths
+    most_trips = min((step.trips for step in earlier if step.trips), default=len(real))
+    lengths = lengths * (ragged.rank_within(real.user, -lengths) < most_trips)
+    return int((np.bincount(real.user, lengths) if has_users else lengths).max())
+
+
+def _budget(most: int, meters: float, has_users: bool) -> str:
     """In ASCII, which every terminal shows."""
     epsilon = 2 / meters
     holder = "person" if has_users else "trajectory"
-    most = int((np.bincount(real.user, real.lengths) if has_users else real.lengths).max())
     return (
         f"Each point has geo-indistinguishability with epsilon = {epsilon:.3g} per metre, and n points cost n times "
         f"that: {most * epsilon:.3g} per metre for the {holder} with the most, {most:,}."
@@ -84,7 +94,8 @@ def _of_noise(chain: Chain, data: Whole) -> str:
     first = chain.names.index("noise")
     for name in set(SEE_POSITIONS).intersection(chain.names[:first]):
         return f"The noise carries no guarantee, since {name} saw the true positions before it."
-    return _budget(data.trajectories, chain.steps[first].meters or 0, data.has_users)
+    most = _most_points(data.trajectories, chain.steps[:first], data.has_users)
+    return _budget(most, chain.steps[first].meters or 0, data.has_users)
 
 
 def of_records(protected: Protected, chain: Chain, settings: ReleaseSettings, around: Surroundings, data: Whole) -> str:
@@ -104,6 +115,8 @@ def of_records(protected: Protected, chain: Chain, settings: ReleaseSettings, ar
     exact += [f"the column {name}" for name in data.extra_values]
     grouping = ", and which trajectories are one person's" if settings.pseudonyms else ""
     exact.append(f"which points make up a trajectory, and their order{grouping}")
+    if data.extra_values:
+        lines.append("A kept column is not protected: a station's name gives its place away, and a code its person.")
     return "\n".join([*lines, f"Stays exact: {'; '.join(filter(None, exact))}."])
 
 
@@ -113,7 +126,8 @@ def of_counts(table: pa.Table, events: int, chain: Chain, around: Surroundings, 
     lines = [f"Applied {line}" for line in steps_in_words(chain, around)]
     if last.epsilon:
         lines.append(
-            "Nothing stays exact. Each person weighs alike, and the counts are scaled to an estimate of the total."
+            "Nothing stays exact. Each person weighs alike, zones with few people are missing, and the rest is scaled "
+            "to a rough estimate of its own total."
         )
         lines.append("Each run draws new noise, and each table that you share spends epsilon again.")
     else:
