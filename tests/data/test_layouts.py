@@ -161,6 +161,28 @@ SAME = {
         UNPLACED.assign(location=[f"({r.lat}, {r.lon})" for r in FRAME.itertuples()]),
         {"axis_order": "latitude_first"},
     ),
+    "a trip's start beside the fix": (
+        UNTIMED.assign(start_date=20230614, start_time="08:00:00", fix_timestamp=EPOCH),
+        {},
+    ),
+    "a name that gives the order": (UNPLACED.assign(latlng=[f"[{r.lat}, {r.lon}]" for r in FRAME.itertuples()]), {}),
+    "a heading": (FRAME.assign(track=np.arange(24) + 0.5), {}),
+    "AM and PM apart": (UNTIMED.assign(date=TIME.date, time=TIME.strftime("%I:%M"), ampm=TIME.strftime("%p")), {}),
+    "hemispheres apart": (FRAME.assign(**{"N/S": "N", "E/W": "E"}), {}),
+    "a duration": (TRIP_POSITIONS.assign(start_time=STARTS.time, duration_min=20), {}),
+    "numbered ends": (
+        TRIP_POSITIONS.set_axis(["user", "lat1", "lon1", "lat2", "lon2"], axis=1).assign(
+            time1=STARTS.time, time2=ENDS.time
+        ),
+        {},
+    ),
+    "a ship's destination": (FRAME.assign(dest_lat=1.5, dest_lon=2.5), {}),
+    "a comma after each row": ("user,time,lat,lon\n" + FRAME.assign(x="").to_csv(index=False, header=False), {}),
+    "a footer": (FRAME.to_csv(index=False) + "Total,24,,\n", {}),
+    "a sheet each": (
+        {"a.xlsx": workbook(**by_user("{}", lambda rows: rows.drop(columns="user")))},
+        {"user_from": "sheet"},
+    ),
     "X and Y": (FRAME.set_axis(["tag_id", "t", "Y", "X"], axis=1), {}),
     "no header": (FRAME.assign(x=1).to_csv(index=False, header=False), {"columns": "user,time,lat,lon,"}),
     "spaces": (
@@ -169,7 +191,7 @@ SAME = {
     ),
     "a folder each": (by_user("{}/logs/a.csv", lambda rows: rows.drop(columns="user")), {"user_from": "folder"}),
     "GBK": (FRAME.assign(备注="进站").to_csv(index=False).encode("gbk"), {"text_encoding": "gbk"}),
-    "Excel": ({"a.xlsx": workbook(about=pd.DataFrame({"note": ["Made by us"]}), a=FRAME[:9], b=FRAME[9:])}, {}),
+    "Excel": ({"a.xlsx": workbook(about=pd.DataFrame({"user": ["bo"], "year": [2020]}), a=FRAME[:9], b=FRAME[9:])}, {}),
     "JSON Lines": (
         {"a.jsonl.gz": gzip.compress(FRAME.to_json(orient="records", lines=True, date_format="iso").encode())},
         {},
@@ -289,7 +311,7 @@ def followed(advice, source, run):
     """The result of a job, run again with the first flags that its refusal gives."""
     with pytest.raises(InputError, match=advice) as refusal:
         run(source)
-    flags = re.search(r"(--\w+=('[^']*'|[^\s,]*[^\s,.]) ?)+", str(refusal.value))[0]
+    flags = re.search(r"(--\w+=('[^']*'|\S*[^\s,.]) ?)+", str(refusal.value))[0]
     texts = dict(flag[2:].split("=") for flag in shlex.split(flags))
     return run(source, **{name: declarations(ReadSettings)[name].parsed(text) for name, text in texts.items()})
 
@@ -300,6 +322,7 @@ ADVICE = {
     "may spell a date and time": FRAME.assign(time=TIME.strftime("%y%m%d%H%M")),
     "all fall in 1970": UNTIMED.assign(date=TIME.date, time=EPOCH % 86400),
     "could be the latitude": UNPLACED.assign(position=[f"{r.lat},{r.lon}" for r in FRAME.itertuples()]),
+    "days since 1900": FRAME.assign(time=EPOCH / 86400 + 25569),
     "rows are bad": pd.concat([FRAME, FRAME[:5].assign(time="soon")]),
 }
 
@@ -313,6 +336,16 @@ def test_the_advice_to_swap_the_axes_covers_both_ends():
     far = TRIP_POSITIONS.assign(**TRIP_TIMES, from_lon=STARTS.lon + 100, to_lon=ENDS.lon + 100)
     swapped = far.assign(from_lat=far.from_lon, from_lon=far.from_lat, to_lat=far.to_lon, to_lon=far.to_lat)
     assert followed("axes look swapped", swapped, content) == content(far)
+
+
+def test_people_who_are_numbered_within_households_stay_apart(saved):
+    survey = FRAME.drop(columns="user").assign(household_id=FRAME.user, person_id=1)
+    assert followed("repeats for different", saved(survey), content) == content(FRAME.assign(user=FRAME.user + "/1"))
+
+
+def test_a_station_is_one_place_when_a_blank_has_made_floats_of_a_column(saved):
+    trips = TRIP_TIMES.assign(from_station_id=7, to_station_id=[7] * 11 + [None])
+    assert len(set(prepared(saved(trips), {"split": "none"})[1]["cell"].combine_chunks().flatten().to_pylist())) == 1
 
 
 @pytest.mark.parametrize("name", ["who", "panel_id"])
@@ -335,9 +368,12 @@ REFUSED = {
     "notes.txt: This is not a table": {"a.csv": FRAME, "notes.txt": "Hello"},
     "which folder of .* is the person's": by_user("north/{}/a.gpx", gpx) | by_user("south/{}/a.gpx", gpx),
     "no header.*--columns": FRAME.to_csv(index=False, header=False),
+    "'created_at' and 'fix_time' could": UNTIMED.assign(created_at="2024-01-01 10:00", fix_time=FRAME.time),
+    "'device' and 'anon_id' could": FRAME.rename(columns={"user": "anon_id"}).assign(device="iPhone"),
+    "seem to be in JST": FRAME.rename(columns={"time": "time_jst"}),
     "zone BST": FRAME.assign(time=LONDON.strftime("%F %T %Z")),
     "'Ziel' may be where each trip ends": STARTS[["user", "time"]].assign(
-        station=range(12), Ziel=np.roll(range(12), 1)
+        station=range(500, 512), Ziel=np.roll(range(500, 512), 1)
     ),
     "the limit is 2,000": ",".join(["user,time,lat,lon", *map("c{}".format, range(50_000))]) + "\n",
     "only 0 track points": {"a.gpx.gz": gzip.compress(b"<gpx>" + b'<wpt lat="1" lon="1"/>' * 10**6, 1)},

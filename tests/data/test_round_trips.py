@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import stored
+from helpers import commutes, stored
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -37,6 +37,15 @@ def test_an_export_keeps_users_apart(tmp_path):
     tulse_jax.prepare(exported(tmp_path / "first"), tmp_path / "second", split="given")
     for folder in ("first", "second"):
         assert set(stored(tmp_path / folder)["user"].to_pylist()) == set(names.values())
+
+
+def test_an_export_keeps_the_two_ends_of_trips_that_take_no_time(tmp_path):
+    trips = commutes(3).assign(end_time=lambda rows: rows.start_time)
+    trips.loc[0, ["end_lat", "end_lon"]] = trips.loc[0, ["start_lat", "start_lon"]].to_numpy()
+    tulse_jax.prepare(trips, tmp_path / "first", test_per_user=2)
+    tulse_jax.prepare(exported(tmp_path / "first"), tmp_path / "second", split="given")
+    first, second = (sorted(stored(tmp_path / name)["latitude"].to_pylist()) for name in ("first", "second"))
+    assert first == second
 
 
 @pytest.mark.parametrize("name", ["export.csv", "export.parquet"])

@@ -128,7 +128,7 @@ def _stage(
 ) -> _Staged:
     staged = _Staged(schema_with(len(extras_among(points.columns))))
     for partition in points.partitions(by_label):
-        found = segment(partition, settings, points.layout)
+        found = segment(partition, settings, points.layout, points.keeps_duplicates)
         glance.add(found)
         trajectories = found.trajectories
         staged.dropped += found.dropped

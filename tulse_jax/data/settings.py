@@ -37,8 +37,8 @@ class ReadSettings(Settings):
     columns: str | None = setting(None, "Names for a file with no header, as in user,time,,longitude,latitude.")
     user_from: str | None = setting(
         None,
-        "Take the user from each file's path. folder finds the level that holds people.",
-        choices=("file", "folder", "top_folder", "last_folder"),
+        "Take the user from each file's path, or each sheet's name. folder finds the level that holds people.",
+        choices=("file", "folder", "top_folder", "last_folder", "sheet"),
     )
     keep: str | None = setting(
         None, "Further columns to carry over, with commas between. An audit counts them as published."
@@ -58,7 +58,7 @@ class ReadSettings(Settings):
         None, "How to read dates such as 01/02/2020.", choices=("day_first", "month_first")
     )
     time_format: str | None = setting(
-        None, "A strptime format for times that are not recognised, or %s for epoch times."
+        None, "A strptime format for times that are not recognised, %s for epoch times, or excel for serial days."
     )
     max_bad_share: float = setting(
         0.05, "Stop when more than this share of the rows is bad.", least=0, most=1, free=True
@@ -80,7 +80,7 @@ class ReadSettings(Settings):
 
     @property
     def formats_clock_alone(self) -> bool:
-        return self.time_format is not None and not re.search("%-?[dejmsyYbBcFDx]", self.time_format)
+        return self.time_format is not None and not re.search("%-?[dejmsyYbBcFDx]|^excel$", self.time_format)
 
     def column_names(self) -> list[str]:
         return [name.strip() for name in self.columns.split(",")] if self.columns else []

@@ -30,6 +30,7 @@ SELECT count(*) AS "rows", count(*) FILTER (lack IS NULL) AS placed,
     count(time_us) FILTER (digits = {Digits.EPOCH:d}) AS epochs,
     count(time_us) FILTER (digits = {Digits.CALENDAR:d}) AS spelled,
     count(*) FILTER (digits = {Digits.EPOCH:d} AND time_us BETWEEN 0 AND {3650 * DAY_US}) AS in_1970s,
+    count(*) FILTER (digits = {Digits.EPOCH:d} AND time_us BETWEEN 3e10 AND 6e10 AND time_us % 1000000 > 0) AS serials,
     count(*) FILTER (either_order AND time_us IS NULL AND month_first_us IS NOT NULL) AS month_first,
     count(*) FILTER (either_order AND time_us IS NOT NULL AND month_first_us IS NULL) AS day_first,
     min(CASE WHEN "user" LIKE '%E+%' THEN "user" WHEN trajectory LIKE '%E+%' THEN trajectory END) AS rounded,
@@ -69,13 +70,15 @@ def _of_positions(found: Mapping[str, Any], columns: Mapping[str, str], settings
 
 def _of_times(found: Mapping[str, Any], columns: Mapping[str, str], settings: ReadSettings) -> Iterator[str]:
     name = columns.get("time") or columns.get("date")
-    if found["epochs"] and found["in_1970s"] == found["epochs"] > found["spelled"]:
+    if found["serials"] > found["rows"] / 2:
+        yield f"The numbers in {name!r} look like a spreadsheet's days since 1900. If so, pass --time_format=excel."
+    elif found["in_1970s"] == found["epochs"] > found["rows"] / 2:
         yield (
             f"The numbers in {name!r} all fall in 1970 or soon after, so they are not epoch times. If they count from "
             "the start of the day or of the data, give their unit, as in --step_seconds=1. If they spell a time, give "
             "its --time_format, such as %H%M%S. Or name another column with --time_column."
         )
-    elif found["epochs"] and found["spelled"]:
+    elif found["epochs"] > found["in_1970s"] and found["spelled"]:
         yield f"Only some of {name!r} spell dates. Pass --time_format=%s if they are epoch times, or mend them."
     mend = "pass --date_order=day_first or --date_order=month_first."
     if settings.date_order is None and found["month_first"] and found["day_first"]:

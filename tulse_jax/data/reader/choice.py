@@ -45,7 +45,12 @@ class Choice:
         self.flags = flags_of(settings)
         self.roles: dict[str, int] = {}
         self._looks: dict[int, Look | None] = {}
-        for role, wanted in self.flags.items():
+        for role, flagged in self.flags.items():
+            wanted = flagged
+            scope, _, within = wanted.partition(",")
+            if role in names.SCOPES and within and not called(wanted, sheet.names):
+                self.take(f"{role}_scope", called(scope, sheet.names), role)
+                wanted = within if f"{role}_scope" in self.roles else wanted
             if wanted and not self.take(role, called(wanted, sheet.names)):
                 self.refuse(f"--{role}_column={wanted} is not a column.")
 

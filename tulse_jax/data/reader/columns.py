@@ -1,13 +1,14 @@
 """Which column of a sheet holds what, and what follows from that for the whole input."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.clock import Timeline
 from tulse_jax.data.reader import names, position_roles, time_roles
-from tulse_jax.data.reader.choice import Choice, called, flags_of, listing, spoken
+from tulse_jax.data.reader.choice import Choice, called, column_flag, flags_of, listing, spoken
 from tulse_jax.data.reader.looks import Look
 from tulse_jax.data.reader.sheet import Sheet
 from tulse_jax.data.settings import ReadSettings
@@ -18,7 +19,7 @@ SUSPECT = "suspect_"
 MOST_SUSPECTS = 12
 PLACES = ("place", "place_code", "grid_row")
 ENDS = ("end_latitude", "end_geometry", "end_place", "end_station")
-END_TIMES = ("end_time", "end_date", "end_clock", "end_slot", "end_hour")
+END_TIMES = ("end_time", "end_date", "end_clock", "end_slot", "end_hour", "duration")
 _FIRST_ROLES = ("user", "trajectory", "time", "date", "clock", "latitude", "longitude", "geometry", "place", "split")
 _ROLE_ORDER = (*_FIRST_ROLES, "end_time", "end_latitude", "end_longitude")
 
@@ -105,9 +106,36 @@ def _extras(choice: Choice) -> dict[str, int]:
     return found
 
 
+def _is_heading(choice: Choice, number: int) -> bool:
+    """What aircraft call their track."""
+    has_speed = choice.matching(["groundspeed|gs|velocity|icao24"])
+    is_fractional = any(re.fullmatch(r"\d+\.\d*[1-9]\d*", value) for value in choice.values(number))
+    return names.plain(choice.name(number)) == "track" and (bool(has_speed) or is_fractional)
+
+
+def _refuse_restarting(choice: Choice, role: str) -> None:
+    """As persons do within households, and a network's cells within its areas."""
+    if role not in choice.roles or role in choice.flags:
+        return
+    own = choice.roles[role]
+    for scope in choice.matching(names.SCOPES[role]):
+        pairs = set(zip(choice.sheet.head(scope), choice.sheet.head(own), strict=True))
+        if len(pairs) > len({value for _, value in pairs}):
+            both = column_flag(role, f"{choice.name(scope)},{choice.name(own)}")
+            raise InputError(
+                f"{choice.name(own)!r} repeats for different values of {choice.name(scope)!r}. "
+                f"Pass {both} if it takes both to name a {role}, or else {choice.flag_for(role, own)}."
+            )
+
+
 def _identifiers(choice: Choice) -> None:
-    for role in ("user", "trajectory", "split"):
-        choice.take(role, choice.matching(names.POINT[role], *(set(Look) - {Look.TRACK}), None))
+    users = choice.matching(names.POINT["user"])
+    if [names.plain(choice.name(number)) for number in users] == ["device"]:  # It may hold a make, such as iPhone.
+        users += [number for number in choice.matching(names.POINT["user"][2:3]) if number not in users]
+    choice.take("user", users)
+    trajectories = choice.matching(names.POINT["trajectory"], *(set(Look) - {Look.TRACK}))
+    choice.take("trajectory", [number for number in trajectories if not _is_heading(choice, number)])
+    choice.take("split", choice.matching(names.POINT["split"]))
     if "trajectory" in choice.roles and names.plain(choice.name(choice.roles["trajectory"])) == "tid":
         choice.take("user", choice.matching(["label"]))  # As benchmarks for classifying trajectories have it.
 
@@ -138,6 +166,8 @@ def find_roles(sheet: Sheet, settings: ReadSettings) -> tuple[dict[str, int], di
     position_roles.choose(choice)
     time_roles.choose(choice, has_ends(choice.roles), "track" in choice.roles)
     _refuse_unusable(choice)
+    for role in names.SCOPES:
+        _refuse_restarting(choice, role)
     choice.roles |= _extras(choice)
     suspects = []
     if "user" not in choice.roles and "trajectory" in choice.roles and not choice.is_declined("user"):

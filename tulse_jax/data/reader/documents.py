@@ -56,7 +56,8 @@ def _points_of(record: Any) -> list[Record]:
     nested = [
         name
         for name in flat
-        if re.search(r"(^|\.)(features|points|telemetry)$", name) and _is_list_of_records(flat[name])
+        if re.search(r"(^|\.)(features|points|telemetry|data|results|records|items)$", name)
+        and _is_list_of_records(flat[name])
     ]
     if not nested:
         return [flat]

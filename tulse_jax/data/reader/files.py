@@ -50,7 +50,7 @@ _FOREIGN = {
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".zst")
 _NO_POINTS = (
     r"(.*/)?(\..*|~\$.*|__macosx/.*|_(success|started.*|committed.*|(common_)?metadata|temporary/.*|delta_log/.*))"
-    r"|(.*/)?(readme([\W_][^/]*)?|([^/]*[-_ ])?(readme|licen[cs]e|changelog|citation|copying|notice)(\.txt)?)"
+    r"|(.*/)?(readme([\W_][^/.]*)?(\.txt)?|([^/]*[-_ ])?(readme|licen[cs]e|changelog|citation|copying|notice)(\.txt)?)"
     r"|(.*/)?(thumbs\.db|desktop\.ini|datapackage\.json|(md5|sha\d+)sums(\.txt)?)"
     r"|.*\.(md|rst|pdf|docx?|rtf|html?|png|jpe?g|gif|svg|py|r|sh|ipynb|cff|bib|ya?ml|toml|flags|md5|sha\d+|crc)"
 )

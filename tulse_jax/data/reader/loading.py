@@ -93,7 +93,8 @@ def _refuse_without_user(chunk: Chunk, needs_user: bool) -> None:
     if "user" not in chunk.columns and (needs_user or not columns.names_trajectories(chunk.columns)):
         flags = "--user_column" if needs_user else "--user_column or --trajectory_column"
         by_file = ", or pass --user_from=file if each file is one person's" * (chunk.kind != "table")
-        raise InputError(f"Found no user column; name it with {flags}{by_file}. {listing(chunk.names)}")
+        without = " With no users, there is nothing to train on, count or tell apart." * needs_user
+        raise InputError(f"Found no user column; name it with {flags}{by_file}.{without} {listing(chunk.names)}")
 
 
 def _may_repeat(chunk: Chunk) -> bool:

@@ -14,6 +14,7 @@ from tulse_jax.core.errors import InputError
 from tulse_jax.data.clock import DAY_US, HOUR_US, MADE_UP_MONDAY_US, SECOND_US
 from tulse_jax.data.reader.columns import has_end_times
 from tulse_jax.data.reader.looks import WEEKDAYS
+from tulse_jax.data.reader.names import duration_unit_seconds
 from tulse_jax.data.settings import ReadSettings
 
 Columns = Mapping[str, pa.Array]
@@ -173,8 +174,10 @@ def _moment(day: pa.Array, columns: Columns, side: str, settings: ReadSettings) 
     return (day, np.zeros(len(day))) if of_day_us is None else _at_time_of_day(day, of_day_us, settings)
 
 
-def _duration_us(columns: Columns, settings: ReadSettings) -> np.ndarray:
-    """Of trips whose end has a time of day and no date. One that seems to end earlier runs over midnight."""
+def _duration_us(columns: Columns, named: Mapping[str, str], settings: ReadSettings) -> np.ndarray:
+    """Of trips whose end has no date. One that seems to end earlier than it starts runs over midnight."""
+    if "duration" in columns:
+        return numbers(columns["duration"]) * (duration_unit_seconds(named["duration"]) or 1) * SECOND_US
 
     def shown_us(side: str) -> np.ndarray:
         time = columns.get(f"{side}time")
@@ -189,7 +192,7 @@ def _duration_us(columns: Columns, settings: ReadSettings) -> np.ndarray:
     return np.where(duration_us < 0, duration_us % DAY_US, duration_us)
 
 
-def moments_of(columns: Columns, rows: int, settings: ReadSettings) -> dict[str, pa.Array]:
+def moments_of(columns: Columns, named: Mapping[str, str], rows: int, settings: ReadSettings) -> dict[str, pa.Array]:
     """Of the start, and in `end_` of the end."""
     if "time" in columns:
         found = {"time": _without_abbreviations(columns["time"], settings)}
@@ -203,5 +206,6 @@ def moments_of(columns: Columns, rows: int, settings: ReadSettings) -> dict[str,
         time, shift_us = _moment(columns["end_date"], columns, "end_", settings)
         found |= {"end_time": time, "end_shift_us": _microseconds(shift_us)}
     elif has_end_times(columns):
-        found |= {"end_time": found["time"], "end_shift_us": _microseconds(shift_us + _duration_us(columns, settings))}
+        duration_us = _duration_us(columns, named, settings)
+        found |= {"end_time": found["time"], "end_shift_us": _microseconds(shift_us + duration_us)}
     return found

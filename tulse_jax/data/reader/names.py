@@ -9,13 +9,16 @@ Tiers = Sequence[str]
 
 _START = "start|started|pickup|origin|from|departure"
 _END = "end|ended|stop|dropoff|destination|to|arrival"
-_ANY_START = f"{_START}|starting|begin|depart|dep|orig|o|pu|source|src|entry|tapin|board|boarding|checkout|unlock|on|in"
-_ANY_END = f"{_END}|ending|finish|arrive|arr|dest|d|do|target|dst|exit|tapout|alight|alighting|return|lock|off|out"
+_ANY_START = (
+    f"{_START}|starting|begin|depart|dep|orig|o|pu|source|src|entry|tapin|board|boarding|checkout|unlock|on|in|1"
+)
+_ANY_END = f"{_END}|ending|finish|arrive|arr|dest|d|do|target|dst|exit|tapout|alight|alighting|return|lock|off|out|2"
 _LATITUDE = "lat|latitude"
 _LONGITUDE = "lon|lng|long|longitude"
 _SPOT = (
     "station|stop|zone|area|communityarea|censustract|tract|location|loc|place|poi|venue|cell|dock|kiosk|taz|h3|geohash"
 )
+_OF_THE_POINT = "(?!.*(home|work|school|city|dest|next|prev))[a-z]{0,20}"
 _IDENTIFIER = "id|no|number|code"
 _GEOMETRY = "geom|geometry|thegeom|wkt|wkb|shape|coordinates|coords?|point|polyline|linestring|path|route|track"
 _POSITION = "location|position|pos|latlon|latlng|latlong|lonlat|lnglat|gps|geo|geolocation"
@@ -63,11 +66,11 @@ POINT: dict[str, Tiers] = {
         f"|subscriber|account|card|device|animal|entity|individual|agent)({_IDENTIFIER}|hash|token|key)?"
         "|(anon|anonymous|anonymi[sz]ed|hashed|ad|advertising|advertiser)id|caid|maid|cuebiqid|idfa|msisdn|imsi|imei",
         f"(tag|tracker|collar|taxi|vehicle|driver|bike|bicycle|scooter|car|bus|truck|vessel|ship)({_IDENTIFIER})?"
-        "|icao24|licen[cs]eplate|plate",
+        "|vehiclevehicleid|icao24|licen[cs]eplate|plate",
     ),
     "trajectory": (
         "(trajectory|traj|track|trip|ride)(id|number)?|tid|triplegid",
-        "(trajectory|traj|track|trip|ride)(no|num|nr|index|uuid|key)|(trail|journey|rental)(id|no|number)",
+        "(trajectory|traj|track|trip|ride)(no|num|nr|index|uuid|key)|(trail|journey|rental)(id|no|number)|(vehicle)?triptripid",
     ),
     "time": (
         "(utc|gmt|local|checkin|base)?(time|timestamp|datetime)(utc|gmt|ms|s|us)?|utc|ts|trackedat"
@@ -82,8 +85,8 @@ POINT: dict[str, Tiers] = {
     "hour": ("hour|hr|hh|hourofday",),
     "minute": ("minute|min",),
     "second": ("second|sec",),
-    "latitude": (f"(location|gps|venue)?({_LATITUDE})(deg|degrees)?", f"[a-z]{{0,12}}({_LATITUDE})(wgs84|dd)?"),
-    "longitude": (f"(location|gps|venue)?({_LONGITUDE})(deg|degrees)?", f"[a-z]{{0,12}}({_LONGITUDE})(wgs84|dd)?"),
+    "latitude": (f"(location|gps|venue)?({_LATITUDE})(deg|degrees)?", f"{_OF_THE_POINT}({_LATITUDE})(wgs84|dd)?"),
+    "longitude": (f"(location|gps|venue)?({_LONGITUDE})(deg|degrees)?", f"{_OF_THE_POINT}({_LONGITUDE})(wgs84|dd)?"),
     "x": ("(location|position|pos|gps|point|coord)?x(coord)?",),
     "y": ("(location|position|pos|gps|point|coord)?y(coord)?",),
     "geometry": ("geom|geometry", _GEOMETRY, _POSITION),
@@ -93,8 +96,15 @@ POINT: dict[str, Tiers] = {
         f"({_SPOT}|antenna|tower|site)(name)?",
     ),
     "split": ("split",),
+    "latitude_sign": (f"ns|northsouth|({_LATITUDE})(hem|hemisphere|dir|ref|ns)",),
+    "longitude_sign": (f"ew|eastwest|({_LONGITUDE})(hem|hemisphere|dir|ref|ew)",),
+    "half_of_day": ("ampm|meridiem",),
 }
 
+SCOPES = {"user": ("(house|household|hh|family)(id|no|number)?|sampn",), "place": ("lac|tac",)}
+"""Within each value of such a column, the identifiers of users or of places may start afresh."""
+
+_DURATION_UNITS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "min": 60, "mins": 60, "minutes": 60, "hours": 3600}
 _TIME_WORDS = {"time", "timestamp", "datetime", "ts", "epoch", "clock", "hhmm", "seconds", "slot", "date", "day", "at"}
 _NOT_OF_THE_POINT = (
     "duration|travel|elapsed|wait|dwell|total|delta|diff|offset|zone|type|birth|"
@@ -148,9 +158,28 @@ def means_one_trip(name: str) -> bool:
     return plain(name).startswith(("trip", "ride", "journey"))
 
 
+def axis_order(name: str) -> str | None:
+    """Where the name of a column of pairs says it."""
+    if re.search("lat(itude)?(lon|lng)", plain(name)):
+        return "latitude_first"
+    return "longitude_first" if re.search(f"(lon|lng|long|longitude)lat|({_GEOMETRY})$", plain(name)) else None
+
+
+def duration_unit_seconds(name: str) -> int | None:
+    """Of a trip's duration whose name gives its unit, as `duration_min` and `Trip Seconds` do."""
+    *rest, unit = words(name) or [""]
+    return _DURATION_UNITS.get(unit) if re.search("dur|trip|travel|ride", "".join(rest)) else None
+
+
+def zone_abbreviation(name: str) -> str | None:
+    known = "[ecmp][sd]t|bst|ces?t|ees?t|jst|kst|ist|sgt|hkt|ae[sd]t|msk"
+    return next((word.upper() for word in words(name) if re.fullmatch(known, word)), None)
+
+
 def utc_offset_minutes(name: str) -> int | None:
     """Where a name says it, as `utcTimestamp` and `Time (GMT+8)` do."""
-    if offset := re.search(r"(?i)(?:utc|gmt) ?([+-])(\d\d?)(?::?(\d\d))?", name):
+    signed = re.sub(r"(?i)minus", "-", re.sub(r"(?i)plus", "+", name))
+    if offset := re.search(r"(?i)(?:utc|gmt)[ _]?([+-])[ _]?(\d\d?)(?::?(\d\d))?", signed):
         return int(f"{offset[1]}1") * (60 * int(offset[2]) + int(offset[3] or 0))
     says_utc = {"utc", "gmt"} & set(words(name)) or re.search("^(utc|gmt)|(time|date|stamp)(utc|gmt)$", plain(name))
     return 0 if says_utc else None

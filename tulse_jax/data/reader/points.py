@@ -85,13 +85,15 @@ class Points:
         self.unused_columns = list(self._loaded.unused_columns)
         self.left_out = self._loaded.left_out
         self.dropped = Counter({MALFORMED: self._loaded.malformed_rows})
+        self._is_our_export = {"cell", "kept"} <= {*self.unused_columns, *self.columns.values()}
+        self.keeps_duplicates |= self._is_our_export  # Its points were cleaned and put in order before.
         self.layout = columns.Layout.of(self.columns, settings)
         self.has_coordinates = self.layout.has_coordinates
         if box_degrees and not self.has_coordinates:
             raise InputError("The input has places, not coordinates, so it needs an empty --bounding_box=.")
         month_first = checks.survey(database, self.columns, settings)
         time = f"if(either_order AND {month_first}, month_first_us, time_us)"
-        sane = f"CASE WHEN {time} BETWEEN {_TIME_RANGE_US[0]} AND {_TIME_RANGE_US[1]} THEN {time} END"
+        sane = f"CASE WHEN {time} BETWEEN {_TIME_RANGE_US[0]} AND {_TIME_RANGE_US[1]} THEN nullif({time}, 0) END"
         database.execute(f'CREATE VIEW dated AS SELECT rowid AS "row", * REPLACE ({sane} AS time_us) FROM raw')
         zones.define_in_utc(database, settings.timezone)
         self._judge(box_degrees)
@@ -194,7 +196,12 @@ class Points:
         has_ends = columns.has_ends(self.columns)
         is_one_row_a_trip = has_ends and "trajectory" not in self.columns
         is_linear = self.layout.timeline.is_linear
-        keeps_order = ties_in_file_order or self.layout.timeline is not Timeline.DATES or "track" in self.columns
+        keeps_order = (
+            ties_in_file_order
+            or self._is_our_export
+            or self.layout.timeline is not Timeline.DATES
+            or "track" in self.columns
+        )
         keys = {
             '"user"': "user" in self.columns,
             "coalesce(label, 0) AS label": by_label,

@@ -78,13 +78,17 @@ def _first_position(choice: Choice) -> None:
         choice.refuse("Found no latitude column; name it with --latitude_column, --geometry_column or --place_column.")
     if _has(choice, *AXES):
         _coordinates(choice, names.POINT)  # One of the two may have an unusual name.
-        for axis in AXES:
+        for axis, letters in zip(AXES, ("ns", "ew"), strict=True):
             choice.require(axis)
+            signs = choice.matching(names.POINT[f"{axis}_sign"])[:1]
+            choice.take(f"{axis}_sign", [n for n in signs if set(choice.values(n)) <= set(letters)])
 
 
 def _shares_places(choice: Choice, number: int) -> bool:
     starts, others = choice.values(choice.roles["place"]), choice.values(number)
     shared = len(set(starts) & set(others))
+    if all(value.isdigit() and len(value) < 3 for value in others):  # Ratings and categories are such numbers too.
+        return False
     return starts != others and shared >= max(
         LEAST_SHARED_PLACES, SHARED_PLACES * max(len(set(starts)), len(set(others)))
     )
@@ -103,13 +107,21 @@ def _refuse_lost_destinations(choice: Choice, role: str) -> None:
         choice.refuse(f"{cause}. Name the destination with --end_{role}_column, or give --end_{role}_column= for none.")
 
 
+def _may_be_trips(choice: Choice, role: str) -> bool:
+    """Points may have a destination too, as a ship's do."""
+    name = choice.name(choice.roles[role])
+    is_start = names.speaks_of_start(name) or name.endswith("1")
+    return is_start or role in choice.flags or bool(choice.matching(names.END["time"]))
+
+
 def _second_position(choice: Choice, role: str) -> None:
     if role == "place":
-        is_start = "place" in choice.flags or names.speaks_of_start(choice.name(choice.roles[role]))
-        found = choice.take("end_place", choice.matching(names.END["place"][: None if is_start else 2]))
+        found = choice.take(
+            "end_place", choice.matching(names.END["place"][: None if _may_be_trips(choice, role) else 2])
+        )
     elif role == "geometry":
         found = _geometry(choice, names.END, "end_")
-    elif found := _coordinates(choice, names.END, "end_"):
+    elif found := _coordinates(choice, names.END, "end_", slice(None if _may_be_trips(choice, role) else 1)):
         for axis in AXES:
             choice.require(f"end_{axis}")
     if not found:
@@ -125,6 +137,15 @@ def _is_our_export_of_places(choice: Choice) -> bool:
     return bool(cell and kept) and is_blank and choice.take("place", cell)
 
 
+def _is_order_unknown(choice: Choice) -> bool:
+    """WKT and GeoJSON put the longitude first, and people the latitude."""
+    number = choice.roles["geometry"]
+    said = names.axis_order(choice.name(number))
+    is_list = any(value.startswith("[") for value in choice.values(number))
+    is_pair = choice.look(number) is Look.PAIR and "lat" not in names.plain(choice.name(number))
+    return not choice.settings.axis_order and (is_pair or (is_list and not said))
+
+
 def choose(choice: Choice) -> None:
     if _is_our_export_of_places(choice):
         choice.recast("place", "place_code")
@@ -133,7 +154,7 @@ def choose(choice: Choice) -> None:
     role = next((role for role in ("latitude", "geometry", "place") if role in choice.roles), None)
     if role != "place":
         choice.roles.pop("place", None)
-    if role == "geometry" and choice.look_in(role) is Look.PAIR and not choice.settings.axis_order:
+    if role == "geometry" and _is_order_unknown(choice):
         raise InputError(
             f"Either number of {choice.values(choice.roles[role])[0]!r} could be the latitude. "
             "Pass --axis_order=latitude_first or --axis_order=longitude_first."

@@ -54,7 +54,7 @@ def shapes_of(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return shapes, is_blank
 
 
-def _vertices(column: pa.Array, settings: ReadSettings) -> tuple[np.ndarray, np.ndarray]:
+def _vertices(column: pa.Array, name: str, settings: ReadSettings) -> tuple[np.ndarray, np.ndarray]:
     """Latitudes and longitudes, and how many each row has. A row with none gets one that says why."""
     import shapely
 
@@ -65,7 +65,9 @@ def _vertices(column: pa.Array, settings: ReadSettings) -> tuple[np.ndarray, np.
     filler = np.where(shapely.is_missing(shapes) & ~is_blank, UNREADABLE, np.nan)
     degrees = np.repeat(np.column_stack([filler, filler]), lengths, axis=0)
     degrees[np.repeat(counts > 0, lengths)] = shapely.get_coordinates(shapes)
-    return (degrees if settings.axis_order == "latitude_first" else degrees[:, ::-1]), lengths
+    return (
+        degrees if (settings.axis_order or names.axis_order(name)) == "latitude_first" else degrees[:, ::-1]
+    ), lengths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,12 +96,16 @@ class Places:
             choice.refuse("--places needs a latitude and a longitude column, or a geometry.")
         others = [n for n in choice.free() if [n] not in (*axes, geometry)]
         named = [n for tier in _KEYS_OF_PLACES for n in choice.matching([tier]) if n in others]
-        keys = [pc.utf8_trim_whitespace(table[n].combine_chunks().cast(pa.string())) for n in named or others]
+        keys = {n: pc.utf8_trim_whitespace(table[n].combine_chunks().cast(pa.string())) for n in named + others}
         wanted = pc.unique(pc.utf8_trim_whitespace(wanted.drop_null()))
-        found = [pc.is_in(wanted, key).true_count for key in keys]
-        if not any(found):
+        found = {number: pc.is_in(wanted, key).true_count for number, key in keys.items()}
+        if not any(found.values()):
             raise InputError(f"It has none of the input's places, such as {pc.max(wanted).as_py()!r}.")
-        key = keys[int(np.argmax(found))]
+        best, *tied = (number for number, count in found.items() if count == max(found.values()))
+        key = keys[best]
+        is_telling = best in choice.matching(names.POINT["place"])
+        for rival in (n for n in tied if not is_telling and pc.index_in(wanted, keys[n]) != pc.index_in(wanted, key)):
+            raise InputError(f"{choice.name(best)!r} and {choice.name(rival)!r} could each name them. Keep one.")
         is_moved = (np.abs(degrees[np.array(pc.index_in(key, key))] - degrees) > 0).any(1)
         for name in pc.drop_null(key.filter(is_moved)).to_pylist()[:1]:
             raise InputError(f"It has {name!r} at two positions. Keep one.")
@@ -114,21 +120,23 @@ class Places:
         return degrees, pc.and_(is_named, row.is_null())
 
 
-def positions_of(columns: Mapping[str, pa.Array], settings: ReadSettings, places: Places | None) -> dict[str, pa.Array]:
+def positions_of(
+    columns: Mapping[str, pa.Array], named: Mapping[str, str], settings: ReadSettings, places: Places | None
+) -> dict[str, pa.Array]:
     """Of the start, and in `end_` of the end. For a track, they are lists."""
     found: dict[str, pa.Array] = {}
     for side in ("", "end_"):
         axes = [side + axis for axis in AXES]
         found |= {role: columns[role] for role in (*axes, f"{side}place", f"{side}place_code") if role in columns}
         if f"{side}geometry" in columns:
-            degrees, lengths = _vertices(columns[f"{side}geometry"], settings)
+            degrees, lengths = _vertices(columns[f"{side}geometry"], named[f"{side}geometry"], settings)
             degrees = np.where(lengths[:, None] > 1, UNREADABLE, degrees[ragged.offsets_of(lengths)[:-1]])
             found |= dict(zip(axes, map(pa.array, degrees.T), strict=True))
         if places and f"{side}station" in columns:
             degrees, found[f"{side}is_unplaced"] = places.located(columns[f"{side}station"])
             found |= dict(zip(axes, map(pa.array, degrees.T), strict=True))
     if "track" in columns:
-        degrees, lengths = _vertices(columns["track"], settings)
+        degrees, lengths = _vertices(columns["track"], named["track"], settings)
         offsets = pa.array(ragged.offsets_of(lengths), pa.int32())
         found |= {axis: pa.ListArray.from_arrays(offsets, values) for axis, values in zip(AXES, degrees.T, strict=True)}
     if "grid_row" in columns:

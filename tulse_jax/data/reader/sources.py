@@ -25,6 +25,7 @@ Source = Any
 
 FILE_NAME = "the file's name"
 EACH_ROW = "a trajectory of its own"
+SHEET = ", sheet "
 EMPTY = "The input is empty, or has no rows of data."
 PLACES_SEPARATOR = "+"
 _SETTINGS_OF_KINDS = {"columns": ("text", "excel"), "text_encoding": ("text", "json", "json lines", "gpx")}
@@ -53,7 +54,7 @@ def is_path(source: Source) -> bool:
 def _sheets(file: File, settings: ReadSettings) -> Iterator[tuple[str, Sheet | None]]:
     """By name, with None for one that can hold no points."""
     if file.kind == "excel":
-        yield from ((f"{file.name}, sheet {n}", sheet) for n, sheet in workbooks.read_workbook(file.open, settings))
+        yield from ((f"{file.name}{SHEET}{n}", sheet) for n, sheet in workbooks.read_workbook(file.open, settings))
     elif file.kind == "parquet":
         yield str(file.name), tables.read_parquet(file.open)
     elif file.kind == "text":
@@ -65,6 +66,8 @@ def _sheets(file: File, settings: ReadSettings) -> Iterator[tuple[str, Sheet | N
 def _refuse_ignored(kinds: set[str], settings: ReadSettings) -> None:
     ignored = [name for name, served in _SETTINGS_OF_KINDS.items() if kinds.isdisjoint(served)]
     if kinds == {"table"}:
+        ignored.append("user_from")
+    if settings.user_from == "sheet" and kinds != {"excel"}:
         ignored.append("user_from")
     if not kinds.isdisjoint(TRACK_KINDS):
         ignored += ["keep", "places", "step_seconds", "axis_order"]
@@ -86,7 +89,10 @@ class Reading:
         """Files with one header get their roles once, and so all alike."""
         header = tuple(sheet.names)
         if header not in self._roles:
-            self._roles[header] = columns.find_roles(sheet, self._settings)
+            try:
+                self._roles[header] = columns.find_roles(sheet, self._settings)
+            except InputError as error:
+                raise InputError(f"In sheet {where.rpartition(SHEET)[2]}: " * (kind == "excel") + str(error)) from None
         roles, suspects = self._roles[header]
         named, suspected = ({role: header[n].strip() for role, n in each.items()} for each in (roles, suspects))
         if self._settings.trajectory_column == "" and "user" not in roles and not columns.names_trajectories(roles):
@@ -100,6 +106,8 @@ class Reading:
             if sheet is None or sheet.is_empty:
                 self.left_out.append(where)
                 continue
+            if self._settings.user_from == "sheet":
+                owner = where.rpartition(SHEET)[2]
             from_path = {name: value for name, value in file.folder_values.items() if name not in sheet.names}
             yield from self._of_sheet(
                 sheet.with_constants(from_path | ({PATH: owner} if owner else {})), file.kind, where

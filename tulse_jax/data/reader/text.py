@@ -86,6 +86,16 @@ def _given_dialect(lines: list[str], names: list[str]) -> Dialect:
     raise headers.wrong_count_of_names(tables[(present or ",")[0]], names)
 
 
+def _with_unnamed(names: list[str], rows: list[list[str]]) -> list[str]:
+    """Every row may end in a delimiter, or start with one of R's row names."""
+    rows = [cells for cells in rows if any(cells)]
+    if not rows or any(len(cells) != len(names) + 1 for cells in rows):
+        return names
+    if not any(cells[-1].strip() for cells in rows):
+        return [*names, ""]
+    return ["", *names] if [cells[0] for cells in rows] == [str(n + 1) for n in range(len(rows))] else names
+
+
 def _dialect(lines: list[str], settings: ReadSettings) -> Dialect:
     if names := settings.column_names():
         return _given_dialect(lines, names)
@@ -104,7 +114,7 @@ def _dialect(lines: list[str], settings: ReadSettings) -> Dialect:
     [names] = _cells([lines[number]], delimiter)
     if known < 2:
         headers.refuse_values_as_names(names)
-    return Dialect(names, delimiter, number + 1)
+    return Dialect(_with_unnamed(names, _cells(lines[number + 1 :], delimiter)), delimiter, number + 1)
 
 
 class Malformed:

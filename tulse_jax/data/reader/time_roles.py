@@ -29,18 +29,28 @@ def _loosely_named(choice: Choice, *wanted: Look) -> list[int]:
     return [n for n in named if not names.speaks_of_end(choice.name(n)) and choice.look(n) in wanted]
 
 
+def _is_weak(choice: Choice, numbers: list[int], is_trip: bool) -> bool:
+    """A `t` may be a temperature, `created_at` the time of filing, and a point's `start_time` that of its trip."""
+    if not numbers:
+        return True
+    name = choice.name(numbers[0])
+    return names.plain(name) in ("t", "createdat") or (not is_trip and names.speaks_of_start(name))
+
+
 def _whole_or_clock(choice: Choice, side: str, is_trip: bool) -> None:
     """Find the column that holds the time of day, and say whether it holds the date too."""
     role = f"{side}time"
     own = _named(choice, "time", side, is_trip)
-    is_letter = bool(own) and names.plain(choice.name(own[0])) == "t"  # It may be a temperature.
-    if not is_letter:
-        choice.take(role, own)
-    if choice.look_in(f"{side}date") is Look.MOMENT and role not in choice.roles:
+    if not side and role not in choice.roles and _is_weak(choice, own, is_trip):
+        others = [n for n in _loosely_named(choice, Look.MOMENT, Look.CLOCK) if n not in own]
+        is_filing_time = bool(own) and names.plain(choice.name(own[0])) == "createdat"
+        dates = _named(choice, "date", side, is_trip, Look.MOMENT)
+        has_start = bool(own) and names.speaks_of_start(choice.name(own[0]))
+        others = [n for n in others if not (has_start and choice.look(n) is Look.CLOCK)]
+        own = own + others if is_filing_time else (dates * (not has_start) or others or own)
+    if choice.look_in(f"{side}date") is Look.MOMENT and role not in choice.roles and not own:
         choice.recast(f"{side}date", role)
-    choice.take(role, _named(choice, "date", side, is_trip, Look.MOMENT))
-    if not side:
-        choice.take(role, _loosely_named(choice, Look.MOMENT, Look.CLOCK) or own)
+    choice.take(role, own or _named(choice, "date", side, is_trip, Look.MOMENT))
     look = choice.look_in(role)
     settings = choice.settings
     if role not in choice.roles:
@@ -121,6 +131,13 @@ def _refuse_overlooked(choice: Choice) -> None:
             )
 
 
+def _refuse_abbreviated_zone(choice: Choice) -> None:
+    for role in {"time", "clock"} & choice.roles.keys():
+        name = choice.name(choice.roles[role])
+        if (zone := names.zone_abbreviation(name)) and choice.settings.timezone == "UTC":
+            raise InputError(f"The times in {name!r} seem to be in {zone}. Give their --timezone, such as Asia/Tokyo.")
+
+
 def _first_moment(choice: Choice, is_trip: bool) -> None:
     _whole_or_clock(choice, "", is_trip)
     roles = choice.roles
@@ -137,17 +154,26 @@ def _first_moment(choice: Choice, is_trip: bool) -> None:
 
 
 def _second_moment(choice: Choice, is_trip: bool) -> None:
-    _whole_or_clock(choice, "end_", is_trip)
     roles = choice.roles
+    durations = [n for n in range(len(choice.sheet.names)) if names.duration_unit_seconds(choice.name(n))]
+    if roles.get("end_time") in durations:
+        choice.recast("end_time", "duration")
+        return
+    _whole_or_clock(choice, "end_", is_trip)
     if "end_time" in roles:
         roles.pop("end_date", None)
     elif not choice.is_declined("end_time"):
         choice.take("end_date", _named(choice, "date", "end_", is_trip))
         if not {"end_clock", "end_slot"} & roles.keys():
             _hours(choice, "end_", is_trip)
+        if not {"end_date", "end_clock", "end_slot", "end_hour"} & roles.keys() and not choice.settings.step_seconds:
+            choice.take("duration", durations[:1])
 
 
 def choose(choice: Choice, is_trip: bool, is_track: bool) -> None:
     if is_trip or is_track:
         _second_moment(choice, is_trip)
     _first_moment(choice, is_trip or is_track)
+    _refuse_abbreviated_zone(choice)
+    if {"time", "clock"} & choice.roles.keys():
+        choice.take("half_of_day", choice.matching(names.POINT["half_of_day"])[:1])

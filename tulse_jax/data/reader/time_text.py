@@ -4,10 +4,11 @@ import enum
 
 import pyarrow as pa
 
-from tulse_jax.data.clock import SECOND_US
+from tulse_jax.data.clock import DAY_US, SECOND_US
 from tulse_jax.data.settings import ReadSettings
 
 ADDED = ("time_us", "month_first_us", "either_order", "zoned", "digits", "time_text")
+EXCEL_DAYS_BEFORE_1970 = 25_569
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -75,6 +76,9 @@ _DEFAULTS = {"month_first_us": "NULL::BIGINT", "either_order": "false", "zoned":
 def _by_format(time_format: str) -> dict[str, str]:
     if time_format == "%s":
         return {"time_us": _EPOCH, "zoned": "true"}
+    if time_format == "excel":
+        days = f"try_cast(replace(t, ',', '.') AS DOUBLE) - {EXCEL_DAYS_BEFORE_1970}"
+        return {"time_us": f"try_cast(({days}) * {DAY_US // 1000} AS BIGINT) * 1000"}
     literal = "'{}'".format(time_format.replace("'", "''"))
     time_us = f"epoch_us(try_strptime(t, {literal.replace('%Z', '%z')}))"
     if "%Z" in time_format:  # Abbreviations have become offsets, and a name such as Europe/London is beyond doubt.

@@ -62,6 +62,8 @@ def typed(role: str, column: pa.Array) -> pa.Array:
         return column
     if pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
         return pa.array([value and value.hex() for value in column.to_pylist()], pa.string())
+    if pa.types.is_duration(kind) and role == "clock":
+        return column.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.time64("us")).cast(pa.string())
     if pa.types.is_timestamp(kind) and role in _OF_MOMENTS:
         return column.cast(pa.timestamp("us", kind.tz), safe=False)
     if pa.types.is_floating(kind) and not role.endswith("itude"):
@@ -103,6 +105,26 @@ def _without_blank_rows(given: dict[str, pa.Array], from_path: Collection[str]) 
     return {role: column.filter(pc.invert(is_blank)) for role, column in given.items()}
 
 
+def _joined(given: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """Values that lie in two columns."""
+
+    def join(first: str, second: str, separator: str) -> pa.Array:
+        texts = (pc.utf8_trim_whitespace(given[role].cast(pa.string())) for role in (first, second))
+        return pc.binary_join_element_wise(*(pc.if_else(pc.equal(each, ""), None, each) for each in texts), separator)
+
+    joined = {
+        role: join(f"{role}_scope", role, "/") for role in names.SCOPES if {role, f"{role}_scope"} <= given.keys()
+    }
+    for axis in (axis for axis in ("latitude", "longitude") if f"{axis}_sign" in given):
+        joined[axis] = pc.utf8_upper(pc.utf8_ltrim(join(axis, f"{axis}_sign", ""), "-"))
+    for role in (role for role in ("time", "clock") if {role, "half_of_day"} <= given.keys()):
+        joined[role] = join(role, "half_of_day", " ")
+    if given.keys() & {"end_place", "station"}:  # pandas writes 10.0 in a column that has a blank, and 10 in another.
+        ends = given.keys() & {"place", "end_place", "station", "end_station"}
+        joined |= {role: pc.replace_substring_regex(given[role], r"^(\d+)\.0$", r"\1") for role in ends}
+    return given | joined
+
+
 def points_table(chunk: Chunk, settings: ReadSettings, places: positions.Places | None) -> pa.Table:
     """With only the columns and the types that the SQL below expects."""
     try:
@@ -110,12 +132,13 @@ def points_table(chunk: Chunk, settings: ReadSettings, places: positions.Places 
     except pa.ArrowNotImplementedError as error:
         raise InputError(f"A column holds neither text, numbers nor times: {error}") from error
     given = _without_blank_rows(given, {"split"} | ({"user"} if settings.user_from else set()))
+    given = _joined(given)
     rows = len(next(iter(given.values())))
-    when = moments.moments_of(given, rows, settings)
+    when = moments.moments_of(given, chunk.columns, rows, settings)
     when |= {role: _time(when[role], settings) for role in ("time", "end_time") if role in when}
     others = ("user", "trajectory", "split", *chunk.suspects, *columns.extras_among(given))
     kept = {role: given[role] for role in others if role in given}
-    return pa.table(kept | when | positions.positions_of(given, settings, places))
+    return pa.table(kept | when | positions.positions_of(given, chunk.columns, settings, places))
 
 
 def code_of(text: str) -> str:

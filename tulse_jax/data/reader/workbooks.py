@@ -8,8 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from tulse_jax.core.errors import InputError
-from tulse_jax.data.reader import headers
-from tulse_jax.data.reader.sheet import MAX_TITLE_ROWS, Sheet, document_bytes, document_too_large, refuse_too_wide
+from tulse_jax.data.reader import headers, names
+from tulse_jax.data.reader.sheet import (
+    MAX_TITLE_ROWS,
+    SAMPLE_ROWS,
+    Sheet,
+    document_bytes,
+    document_too_large,
+    refuse_too_wide,
+)
 from tulse_jax.data.settings import ReadSettings
 
 UNPACKED_PER_DOCUMENT_BYTE = 8
@@ -44,17 +51,23 @@ def _refuse_too_large(content: bytes, limit_mb: int) -> None:
                 raise document_too_large(limit_mb)
 
 
-def _sheet(lines: list[list[str]], settings: ReadSettings) -> Sheet | None:
-    """None for one that holds notes."""
+def _may_hold_points(lines: list[list[str]]) -> bool:
+    """Unlike notes and lists of users, by having a time or a coordinate, or else the names of a trajectory's places."""
+    cells = [cell for cells in lines[:SAMPLE_ROWS] for cell in cells]
+    is_named = (
+        any(re.fullmatch(names.POINT[role][0], names.plain(c)) for c in cells) for role in ("trajectory", "place")
+    )
+    return any(re.match(r"-?\d+[.:/-]\d|\d{10}", cell) for cell in cells) or all(is_named)
+
+
+def _sheet(lines: list[list[str]], settings: ReadSettings) -> Sheet:
     titles = lines[:MAX_TITLE_ROWS]
-    if names := settings.column_names():
-        if (first := headers.first_row_of_values(titles, names)) is None:
-            raise headers.wrong_count_of_names(titles, names)
-        return Sheet.of_texts(names, lines[first:])
+    if given := settings.column_names():
+        if (first := headers.first_row_of_values(titles, given)) is None:
+            raise headers.wrong_count_of_names(titles, given)
+        return Sheet.of_texts(given, lines[first:])
     number, known = headers.likeliest_header(titles, settings)
     if known < 2:
-        if not any(re.fullmatch(r"-?\d+[.:/-]\d.*", cell) for cells in lines for cell in cells):
-            return None
         headers.refuse_values_as_names(lines[number])
     return Sheet.of_texts(lines[number], lines[number + 1 :])
 
@@ -69,6 +82,7 @@ def read_workbook(open_bytes: Callable[[], IO[bytes]], settings: ReadSettings) -
         workbook = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in workbook.sheet_names:
             lines = [[_text(cell) for cell in cells] for cells in workbook.get_sheet_by_name(name).to_python()]
-            yield name, _sheet(lines, settings) if any(map(any, lines)) else None
+            is_aside = len(workbook.sheet_names) > 1 and not _may_hold_points(lines)
+            yield name, _sheet(lines, settings) if any(map(any, lines)) and not is_aside else None
     except python_calamine.CalamineError as error:
         raise InputError(f"This workbook is damaged, or needs a password ({error}).") from error

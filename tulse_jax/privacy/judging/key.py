@@ -104,7 +104,7 @@ def _matched(raw: Trajectories, records: Trajectories, source: np.ndarray, purpo
     filled = source.copy()
     filled[rest] = found.source
     wrong = found.wrong_share * np.count_nonzero(found.source >= 0)
-    return Matches(filled, float(wrong / max(1, np.count_nonzero(filled >= 0))))
+    return Matches(filled, float(wrong) / max(1, int((filled >= 0).sum())))
 
 
 def _checked(given: Origins, matched: np.ndarray, raw: Trajectories, alike: np.ndarray) -> tuple[Origins, float | None]:
