@@ -8,20 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tulse_jax.core import ragged
-from tulse_jax.data import grid
-from tulse_jax.data.clock import DAY_US, HOUR_US, SECOND_US, UTC_TIMESTAMP, Timeline
+from tulse_jax.data import grid, repairs
+from tulse_jax.data.clock import HOUR_US, SECOND_US, UTC_TIMESTAMP, Timeline
 from tulse_jax.data.reader.columns import Layout, extras_among
-from tulse_jax.data.reader.names import means_one_trip
 from tulse_jax.data.settings import DataSettings
 from tulse_jax.data.trajectories import Trajectories
 
 DUPLICATE = "duplicate row"
 FEW_POINTS = "user under --min_points"
 FEW_TRAJECTORIES = "user under --min_trajectories"
-MANY_DAYS_US = 23 * HOUR_US
-"""A timetable's trip comes again after a day."""
-WEEK_US = 7 * DAY_US
-MADE_UP_STEP_US = 60 * SECOND_US
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,66 +89,18 @@ def _is_first_of_its_kind(new_moment: np.ndarray, *position: np.ndarray) -> np.n
     return is_first
 
 
-def _in_order_of_rows(time_us: np.ndarray, starts: np.ndarray, timeline: Timeline) -> np.ndarray:
-    """Without dates, a clock that steps back has reached the next day or week."""
-    if timeline is Timeline.ORDER:
-        return time_us + ragged.positions(ragged.run_lengths(starts)) * MADE_UP_STEP_US
-    turns = np.cumsum(np.diff(time_us, prepend=time_us[:1]) < 0)
-    return time_us + (turns - ragged.first_of_run(turns, starts)) * (
-        WEEK_US if timeline is Timeline.WEEKDAYS else DAY_US
-    )
-
-
-def _stand_for_many_days(time_us: np.ndarray, user: np.ndarray, starts: np.ndarray, layout: Layout) -> np.ndarray:
-    """For each identifier. A real trajectory may last a week, but is not its user's only one, nor met by another."""
-    first_us = time_us[starts]
-    last_us = time_us[np.roll(starts, -1)]
-    is_long = last_us - first_us > MANY_DAYS_US
-    if means_one_trip(str(layout.doubted_identifier)):
-        return is_long
-    is_doubtful = last_us - first_us > WEEK_US
-    if layout.has_users:
-        owner = user[starts]
-        order = np.lexsort((first_us, owner))
-        overlaps = (np.diff(owner[order]) == 0) & (first_us[order][1:] < last_us[order][:-1])
-        is_doubtful[order[1:][overlaps]] = is_doubtful[order[:-1][overlaps]] = True
-        is_doubtful |= np.bincount(owner)[owner] == 1
-    return is_long & is_doubtful
-
-
-def _piece_names(names: pa.Array, is_first_piece: np.ndarray) -> pa.Array:
-    """The pieces of an identifier are numbered, as in 1010/2."""
-    pieces = ragged.run_lengths(is_first_piece)
-    numbered = pc.binary_join_element_wise(names, pa.array(ragged.positions(pieces) + 1).cast(pa.string()), "/")
-    return pc.if_else(np.repeat(pieces > 1, pieces), numbered, names)
-
-
-def _forwards(points: pa.Table, starts: np.ndarray) -> tuple[pa.Table, int]:
-    """A trip that ends before it begins must not be turned round."""
-    is_end = points["is_end"].to_numpy()
-    first = np.flatnonzero(starts)[ragged.run_lengths(starts) == 2]
-    first = first[is_end[first] & ~is_end[first + 1]]
-    if not len(first):
-        return points, 0
-    order = np.arange(len(points))
-    order[first] += 1
-    timing = points["time_us"].take(order)
-    order[first + 1] -= 1
-    return points.take(order).set_column(points.column_names.index("time_us"), "time_us", timing), len(first)
-
-
 def segment(points: pa.Table, settings: DataSettings, layout: Layout, keeps_duplicates: bool = False) -> Segmented:
     """`points` holds every clean point of some users, in the reader's order."""
     user, users = _codes(points["user"])
     given, given_names = _codes(points["trajectory"])
     label = points["label"].to_numpy()
     starts = ragged.changes(user, label, given)
-    points, backward_trips = _forwards(points, starts)
+    points, backward_trips = repairs.forwards(points, starts)
     time_us, latitude, longitude, place, is_end = (
         points[name].to_numpy() for name in ("time_us", "latitude", "longitude", "place", "is_end")
     )
     if not layout.timeline.is_linear:
-        time_us = _in_order_of_rows(time_us, starts, layout.timeline)
+        time_us = repairs.in_order_of_rows(time_us, starts, layout.timeline)
         keeps_duplicates = True
     position = (latitude, longitude) if layout.has_coordinates else (place,)
     points_per_user = np.bincount(user)  # The published filters count before duplicates go.
@@ -165,13 +112,11 @@ def segment(points: pa.Table, settings: DataSettings, layout: Layout, keeps_dupl
     cell = grid.cell_index(latitude, longitude, settings.cell_meters) if layout.has_coordinates else place
     given_starts = starts
     named = given_names[0].as_py() != ""
-    is_recut = _stand_for_many_days(time_us, user, starts, layout) if layout.doubted_identifier else np.zeros(1, bool)
     if not named:
         starts = cut(time_us, cell, starts, settings)
-    elif is_recut.any():
-        starts = starts | (
-            cut(time_us, cell, starts, settings) & np.repeat(is_recut, ragged.run_lengths(starts)) & ~is_end
-        )
+    elif layout.doubted_identifier:
+        is_recut = np.repeat(repairs.stand_for_many_days(time_us, user, starts, layout), ragged.run_lengths(starts))
+        starts = starts | (is_recut & ~is_end & cut(time_us, cell, starts, settings))
     kept = thin(time_us, starts | ragged.changes(cell), settings.thinning_base) | (layout.timeline is Timeline.ORDER)
     extra_roles = extras_among(points.column_names)
     extras = np.column_stack([points[role] for role in extra_roles])[fresh] if extra_roles else None
@@ -180,7 +125,7 @@ def segment(points: pa.Table, settings: DataSettings, layout: Layout, keeps_dupl
     names = given_names.take(given[starts]) if named else pa.array(ragged.positions(trajectories_per_user))
     is_first_piece = given_starts[starts]
     if named and not is_first_piece.all():
-        names = _piece_names(names, is_first_piece)
+        names = repairs.piece_names(names, is_first_piece)
 
     few_points = (points_per_user < settings.min_points)[found.user]
     few_trajectories = (trajectories_per_user < settings.min_trajectories)[found.user] & ~few_points

@@ -242,7 +242,7 @@ def _of_recommendation(results: Mapping[str, Any]) -> Verdict:
         case "no_users":
             return Verdict(False, "No release can be recommended without a user column.", ["Protections count people."])
         case "no_coordinates":
-            return Verdict(False, "No release can be recommended without coordinates.")
+            return Verdict(False, "No release can be recommended without coordinates.", ["Give them with --places."])
         case "not_tried":
             return Verdict(False, "No protection was tried, so no release is recommended.")
     confirmed = advice["confirmed"]

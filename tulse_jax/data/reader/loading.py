@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,9 +16,6 @@ from tulse_jax.data.reader.positions import Places
 from tulse_jax.data.reader.sheet import CHUNK_ROWS, SAMPLE_ROWS
 from tulse_jax.data.reader.sources import Chunk
 from tulse_jax.data.settings import ReadSettings
-
-if TYPE_CHECKING:
-    import duckdb
 
 ROWS_BEFORE_GIVING_UP = 500_000
 LEAST_USABLE_SHARE = 0.01
@@ -107,7 +104,7 @@ def _may_repeat(chunk: Chunk) -> bool:
     return "user" not in roles and not pc.any(has_seconds).as_py()
 
 
-def _undo_escapes(database: "duckdb.DuckDBPyConnection", role: str) -> None:
+def _undo_escapes(database: duckdb.DuckDBPyConnection, role: str) -> None:
     """Those of `tables.as_text`, which can be told from other apostrophes only in the whole column."""
     if not database.execute(f"""SELECT 1 FROM raw WHERE starts_with("{role}", '''') LIMIT 1""").fetchall():
         return
@@ -117,48 +114,59 @@ def _undo_escapes(database: "duckdb.DuckDBPyConnection", role: str) -> None:
     database.execute(f'UPDATE raw SET "{role}" = meant FROM escapes WHERE "{role}" = written')
 
 
+def _begin(database: duckdb.DuckDBPyConnection, first: Chunk) -> None:
+    database.execute(values.MACROS + time_text.MACROS + values.TABLE)
+    for role in columns.extras_among(first.columns):
+        database.execute(f"ALTER TABLE raw ADD {role} VARCHAR")
+    for role in first.suspects:
+        database.execute(f"ALTER TABLE raw ADD {role} UBIGINT")
+
+
+def _insert(
+    database: duckdb.DuckDBPyConnection, chunk: Chunk, settings: ReadSettings, first_number: int | None
+) -> None:
+    database.register("chunk", chunk.table)
+    for side in ("", "end_") if columns.has_ends(chunk.columns) else ("",):
+        try:
+            database.execute(f"INSERT INTO raw BY NAME {values.select_points(chunk, settings, side, first_number)}")
+        except duckdb.InvalidInputException as error:
+            raise InputError(f"Cannot read the values: {str(error).splitlines()[0]}") from error
+    database.unregister("chunk")
+
+
+def _is_hopeless(database: duckdb.DuckDBPyConnection, rows: int) -> bool:
+    [(usable,)] = database.execute(_USABLE).fetchall()
+    return usable < LEAST_USABLE_SHARE * rows
+
+
 def load(
-    database: "duckdb.DuckDBPyConnection",
+    database: duckdb.DuckDBPyConnection,
     source: sources.Source,
     settings: ReadSettings,
     needs_user: bool,
     keeps_duplicates: bool,
 ) -> Load:
-    import duckdb
-
     reading = sources.Reading(source, settings)
-    database.execute(values.MACROS + time_text.MACROS + values.TABLE)
     found = None
     is_text = False
     for rows, chunk in prefetched(_points(reading.chunks(), settings)):
         if found is None:
             _refuse_without_user(chunk, needs_user)
+            _begin(database, chunk)
             found = Load(chunk.columns, chunk.suspects, reading.left_out)
-            further = dict.fromkeys(columns.extras_among(chunk.columns), "VARCHAR") | dict.fromkeys(
-                chunk.suspects, "UBIGINT"
-            )
-            for role, kind in further.items():
-                database.execute(f"ALTER TABLE raw ADD {role} {kind}")
+        if len(chunk.table):
+            _insert(database, chunk, settings, found.rows if keeps_duplicates or _may_repeat(chunk) else None)
         is_text |= chunk.kind == "text"
         found.unused_columns |= dict.fromkeys(columns.unused(chunk.names, chunk.columns))
         found.malformed_rows += chunk.malformed_rows
-        first_number = found.rows if keeps_duplicates or (len(chunk.table) and _may_repeat(chunk)) else None
-        database.register("chunk", chunk.table)
-        for side in ("", "end_")[: bool(len(chunk.table)) * (1 + columns.has_ends(chunk.columns))]:
-            query = values.select_points(chunk, settings, side, first_number)
-            try:
-                database.execute(f"INSERT INTO raw BY NAME {query}")
-            except duckdb.InvalidInputException as error:
-                raise InputError(f"Cannot read the values: {str(error).splitlines()[0]}") from error
-        database.unregister("chunk")
-        is_time_to_check = found.rows < ROWS_BEFORE_GIVING_UP <= found.rows + rows and settings.max_bad_share < 1
         found.rows += rows
-        if is_time_to_check and database.execute(_USABLE).fetchall()[0][0] < LEAST_USABLE_SHARE * found.rows:
+        has_just_enough = found.rows - rows < ROWS_BEFORE_GIVING_UP <= found.rows
+        if has_just_enough and settings.max_bad_share < 1 and _is_hopeless(database, found.rows):
             found.has_given_up = True
             break
     if found is None:
         raise InputError(sources.EMPTY)
-    for role in ("user", "trajectory", *columns.extras_among(found.columns)) if is_text else ():
-        if role in found.columns:
+    if is_text:
+        for role in found.columns.keys() & {"user", "trajectory", *columns.extras_among(found.columns)}:
             _undo_escapes(database, role)
     return found

@@ -63,7 +63,8 @@ _RECOGNISED = {
         WHEN form = 'foursquare' THEN epoch_us(try_strptime(t, '%a %b %d %H:%M:%S %z %Y'))
         WHEN is_either THEN epoch_us(try_strptime(body, {_formats("%d/%m/%y", "%d/%m/%Y")}))
         WHEN regexp_matches(body, '^\d{{4}}/[\d/]+( [\d:.]+)?$') THEN epoch_us(try_cast(body AS TIMESTAMP))
-        ELSE epoch_us(try_strptime(body, {[*_SPELLED, "%Y%m%d %H%M%S", "%Y%m%d %H%M%SZ"]})) END - zone_us""",
+        WHEN regexp_matches(body, '^(\d{{4}}/|\d{{8}} |\d\d? \pL+ \d|\pL+ \d\d? \d)')  -- Trying every format is slow.
+        THEN epoch_us(try_strptime(body, {[*_SPELLED, "%Y%m%d %H%M%S", "%Y%m%d %H%M%SZ"]})) END - zone_us""",
     "month_first_us": f"""CASE WHEN is_either
         THEN epoch_us(try_strptime(body, {_formats("%m/%d/%y", "%m/%d/%Y")})) - zone_us END""",
     "either_order": "is_either",
