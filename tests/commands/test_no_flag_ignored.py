@@ -15,7 +15,7 @@ def inputs(city, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pa.csv.write_csv(city, "t.csv")
     pa.csv.write_csv(city.select(["user", "time"]).append_column("poi", city["latitude"]), "places.csv")
-    named = city.append_column("trip_id", pa.compute.day_of_year(city["time"]))
+    named = city.append_column("trajectory", pa.compute.day_of_year(city["time"]))
     pa.csv.write_csv(named, "named.csv")
     pa.csv.write_csv(city.append_column("fold", pa.repeat("train", len(city))), "folds.csv")
     (tmp_path / "trap.flags").write_text("--mechanism=cells --cell_meters=5000")

@@ -36,7 +36,7 @@ from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.recommendation import named_chains
 from tulse_jax.privacy.settings import AuditSettings
 from tulse_jax.privacy.zones import Polygons
-from tulse_jax.reporting import audit_page, audit_words, summaries
+from tulse_jax.reporting import audit_page, audit_summary, audit_words
 from tulse_jax.training import hosts
 from tulse_jax.training.settings import MachineSettings
 
@@ -261,5 +261,5 @@ def audit(
             storage.write_json(folder / "audit.json", results)  # It comes last, and marks the audit as finished.
         steps.discard()
         say(f"The report is {folder / 'report.html'}")
-        summaries.of_audit(results)
+        audit_summary.report(results)
     return results

@@ -28,7 +28,7 @@ def stand_for_many_days(time_us: np.ndarray, user: np.ndarray, starts: np.ndarra
     """For each identifier. A real trajectory may last a week, but is not its user's only one, nor met by another."""
     first_us = time_us[starts]
     last_us = time_us[np.roll(starts, -1)]
-    is_long = last_us - first_us > MANY_DAYS_US
+    is_long = (last_us - first_us > MANY_DAYS_US) & (ragged.run_lengths(starts) > 2)
     if means_one_trip(str(layout.doubted_identifier)):
         return is_long
     is_doubtful = last_us - first_us > WEEK_US

@@ -6,7 +6,6 @@ import numpy as np
 
 from tulse_jax.core.console import say
 from tulse_jax.linking import metrics
-from tulse_jax.reporting import audit_words
 
 
 def of_linker(results: dict[str, Any]) -> None:
@@ -57,17 +56,3 @@ def of_detector(results: dict[str, Any]) -> None:
             *paper,
         )
     say('  Columns are for single sections; "of 5" is for five together.')
-
-
-def of_audit(results: dict[str, Any]) -> None:
-    if found := results["same_period"]:
-        say(
-            f"In the raw data, identified {found['pooled']['share']:.0%} of people from a pseudonym's trips, "
-            f"and linked {found['single']['share']:.0%} of single trips."
-        )
-    if "recommendation" not in results:  # Version 0.1.0 made none.
-        return
-    for verdict in audit_words.verdicts(results):
-        say("\n".join([verdict.headline, *verdict.lines, *verdict.cautions]))
-    if command := results["recommendation"]["command"]:
-        say(f"To make it:\n{command}")
