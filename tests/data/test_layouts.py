@@ -323,6 +323,7 @@ ADVICE = {
     "all fall in 1970": UNTIMED.assign(date=TIME.date, time=EPOCH % 86400),
     "could be the latitude": UNPLACED.assign(position=[f"{r.lat},{r.lon}" for r in FRAME.itertuples()]),
     "days since 1900": FRAME.assign(time=EPOCH / 86400 + 25569),
+    "The dates look like": UNTIMED.assign(date=EPOCH // 86400 + 25569, time=TIME.time),
     "rows are bad": pd.concat([FRAME, FRAME[:5].assign(time="soon")]),
 }
 
@@ -371,6 +372,7 @@ REFUSED = {
     "'created_at' and 'fix_time' could": UNTIMED.assign(created_at="2024-01-01 10:00", fix_time=FRAME.time),
     "'device' and 'anon_id' could": FRAME.rename(columns={"user": "anon_id"}).assign(device="iPhone"),
     "seem to be in JST": FRAME.rename(columns={"time": "time_jst"}),
+    "unreadable coordinate, such as '51.5-'": FRAME.assign(lat="51.5-"),
     "zone BST": FRAME.assign(time=LONDON.strftime("%F %T %Z")),
     "'Ziel' may be where each trip ends": STARTS[["user", "time"]].assign(
         station=range(500, 512), Ziel=np.roll(range(500, 512), 1)

@@ -131,7 +131,7 @@ class Points:
         kept = by_reason.pop("kept", {"rows": 0})
         self.dropped = +self.dropped + Counter({reason: row["rows"] for reason, row in by_reason.items()})
         self.rows_read = self.dropped.total() + kept["rows"]
-        self._refuse_many_bad_rows(by_reason.get(_BAD_TIME, {}).get("time_text"))
+        self._refuse_many_bad_rows({reason: row["time_text"] for reason, row in by_reason.items()})
         if not kept["rows"] and OUTSIDE_BOX in by_reason:
             around = np.add(by_reason[OUTSIDE_BOX]["box"], [-0.01, -0.01, 0.01, 0.01])
             box = ",".join(f"{degrees:.2f}" for degrees in around)
@@ -157,12 +157,13 @@ class Points:
             "dropped": dict(self.dropped),
         }
 
-    def _refuse_many_bad_rows(self, bad_time: str | None) -> None:
+    def _refuse_many_bad_rows(self, examples: dict[str, str | None]) -> None:
         bad = Counter({reason: rows for reason, rows in self.dropped.items() if reason not in _EXPECTED})
         if bad.total() <= self._settings.max_bad_share * self.rows_read:
             return
         [(reason, _)] = bad.most_common(1)
-        hint = f", such as {bad_time[:60]!r} (see --time_format)" if reason == _BAD_TIME and bad_time else ""
+        example = examples.get(reason) if "unreadable" in reason else None
+        hint = f", such as {example[:60]!r}{' (see --time_format)' * (reason == _BAD_TIME)}" if example else ""
         cause = f"{bad.total():,} of {'the first ' * self._loaded.has_given_up}{self.rows_read:,} rows are bad"
         if bad.total() == self.rows_read and not self._loaded.has_given_up:
             raise InputError(f"{cause}, most often: {reason}{hint}.")

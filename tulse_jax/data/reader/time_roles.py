@@ -13,6 +13,7 @@ from tulse_jax.data.reader.looks import Look
 
 _SHORT_DATE_AND_TIME = r"\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])([0-5]\d){1,2}"
 LEAST_VALUES_TO_DOUBT = 10
+_SERIAL_DAY = r"[345]\d{4}(\.0+)?"
 LAST_WEEKDAY_NUMBER = 7
 
 
@@ -79,6 +80,8 @@ def _day(choice: Choice, is_trip: bool) -> None:
     if choice.look_in("date") is Look.WEEKDAY or _numbers_weekdays(choice):
         choice.recast("date", "weekday")
     elif choice.look_in("date") is Look.NUMBER and not choice.settings.time_format:
+        if all(re.fullmatch(_SERIAL_DAY, value) for value in choice.values(choice.roles["date"])):
+            choice.refuse("The dates look like a spreadsheet's days since 1900. If so, pass --time_format=excel.")
         choice.recast("date", "day")
 
 

@@ -20,6 +20,7 @@ _LABELS = {
     Part.VALIDATION: ("validation", "valid", "val", "dev"),
     Part.TEST: ("test", "testing"),
 }
+_FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in "0123456789.-")
 _OF_MOMENTS = ("time", "date")
 
 
@@ -36,7 +37,7 @@ CREATE MACRO tidy(text) AS nullif(CASE WHEN text >= '0' AND text < '~' AND right
     THEN text ELSE trim(text, ' ' || chr(9) || chr(10) || chr(13) || chr(160)) END, '');
 CREATE MACRO degrees(text) AS coalesce(
     try_cast(text AS DOUBLE),
-    try_cast(translate(trim(text, ' "°' || chr(160)), ',' || chr(8722), '.-') AS DOUBLE),
+    try_cast(translate(trim(text, ' "°' || chr(160)), ',' || chr(8722) || '{_FULL_WIDTH}', '.-0123456789.-') AS DOUBLE),
     CASE WHEN regexp_matches(text, '^ *[\d.,]+ ?°? ?[NESW] *$') THEN if(regexp_matches(text, '[SW]'), -1, 1)
         * try_cast(replace(trim(text, ' °NESW'), ',', '.') AS DOUBLE) END,
     if(lower(coalesce(tidy(text), '')) IN ({", ".join(f"'{blank}'" for blank in BLANK)}), NULL, 'inf'::DOUBLE));
@@ -216,6 +217,9 @@ def select_points(chunk: Chunk, settings: ReadSettings, side: str = "", first_nu
     selected = {"is_end": bool(side), "user": text("user"), "trajectory": "name", "label": label}
     selected |= {"latitude": "y", "longitude": "x", "place": "code", "lack": f"CASE {lack} END"}
     selected |= {name: name for name in time_text.ADDED}
+    if "latitude" in roles and "track" not in chunk.columns:  # For the message about an unreadable one.
+        unreadable = f"WHEN isinf(y) THEN {side}latitude::VARCHAR WHEN isinf(x) THEN {side}longitude::VARCHAR"
+        selected["time_text"] = f"CASE WHEN time_us IS NULL THEN time_text {unreadable} ELSE time_text END"
     selected |= {role: f"coalesce({text(role)}, '')" for role in columns.extras_among(chunk.columns)}
     selected |= {role: f"hash({role})" for role in chunk.suspects}
     return f"""SELECT {", ".join(f'{sql} AS "{name}"' for name, sql in selected.items())} FROM ({source})"""
