@@ -13,6 +13,7 @@ from tulse_jax.api.options import Options
 from tulse_jax.api.settings import DATA_GROUPS
 from tulse_jax.privacy import trials
 from tulse_jax.privacy.audit import GPS, kind_of
+from tulse_jax.privacy.judging import smoothing
 from tulse_jax.privacy.settings import AuditSettings, Protection
 
 
@@ -33,7 +34,7 @@ def _measures(protection: Protection, judged: tuple, row: dict[str, Any]) -> lis
             for unit, share in shares.items()
         ]
     if is_gps and protection.mechanism == "noise":
-        errors_meters = row["track_error_meters"], plain_attacks.track_error_meters(raw, published)
+        errors_meters = plain_attacks.track_error_meters(raw, published, smoothing.denoised(raw, published))
         ours, plain = (1 - each / row["meters_moved"] for each in errors_meters)
         found.append(("noise undone", ours, "rolling mean", plain))
     return [dict(zip(("measure", "audit", "method", "plain"), each, strict=True)) for each in found]

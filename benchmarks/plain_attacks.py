@@ -134,8 +134,9 @@ def receipt_by_time(raw: Trajectories, published: Published, protection: Protect
     return (is_won - listed / raw.user_count).groupby(trips["user"].to_numpy()).mean().mean()
 
 
-def track_error_meters(raw: Trajectories, published: Published) -> float:
-    """After a rolling mean, on a sample of the whole records."""
+def track_error_meters(raw: Trajectories, published: Published, denoised: Trajectories) -> tuple[float, float]:
+    """Of the audit's smoothing and of a rolling mean, on one sample of the whole records."""
     rows = np.flatnonzero(published.records.lengths == raw.lengths[published.source])[::10]
-    smooth = rolling_mean(frame_of(published.records.take(rows)))
-    return float(np.linalg.norm(smooth[POSITION] - frame_of(raw.take(published.source[rows]))[POSITION], axis=1).mean())
+    true = frame_of(raw.take(published.source[rows]))[POSITION]
+    ours, plain = frame_of(denoised.take(rows)), rolling_mean(frame_of(published.records.take(rows)))
+    return np.linalg.norm(ours[POSITION] - true, axis=1).mean(), np.linalg.norm(plain[POSITION] - true, axis=1).mean()

@@ -35,7 +35,7 @@ class Glance:
 
     def add(self, found: Segmented) -> None:
         trips = found.trajectories
-        self.users = self.users or [user for user in found.users[:SHOWN_USERS].to_pylist() if user]
+        self.users += [user for user in found.users[: SHOWN_USERS - len(self.users)].to_pylist() if user]
         self.sizes.append(
             np.stack([trips.lengths, trips.end_us - trips.start_us])[:, ragged.evenly(len(trips), SAMPLED_TRAJECTORIES)]
         )
