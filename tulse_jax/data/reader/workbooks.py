@@ -81,7 +81,10 @@ def read_workbook(open_bytes: Callable[[], IO[bytes]], settings: ReadSettings) -
     try:
         workbook = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in workbook.sheet_names:
-            lines = [[_text(cell) for cell in cells] for cells in workbook.get_sheet_by_name(name).to_python()]
+            lines = [
+                [_text(cell) for cell in cells]
+                for cells in workbook.get_sheet_by_name(name, load_merged_cells=False).to_python()
+            ]
             is_aside = len(workbook.sheet_names) > 1 and not _may_hold_points(lines)
             yield name, _sheet(lines, settings) if any(map(any, lines)) and not is_aside else None
     except python_calamine.CalamineError as error:
