@@ -6,7 +6,7 @@ import numpy as np
 
 from tulse_jax.data import clock
 
-WEEKDAY_US = int(np.datetime64("2001-01-01", "us").astype(np.int64))
+WEEKDAY_US = clock.MADE_UP_MONDAY_US
 """What local clocks show as a weekday with no date begins: a Monday."""
 WEEKEND_US = WEEKDAY_US + 5 * clock.DAY_US
 

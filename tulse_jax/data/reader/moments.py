@@ -1,6 +1,5 @@
 """From the columns that say when to a `time`, and a `shift_us` to add to it. What the input lacks is made up."""
 
-import contextlib
 import datetime
 import functools
 import zoneinfo
@@ -15,6 +14,7 @@ from tulse_jax.data.clock import DAY_US, HOUR_US, MADE_UP_MONDAY_US, SECOND_US
 from tulse_jax.data.reader.columns import has_end_times
 from tulse_jax.data.reader.looks import WEEKDAYS
 from tulse_jax.data.reader.names import duration_unit_seconds
+from tulse_jax.data.reader.sheet import quickly_cast
 from tulse_jax.data.settings import ReadSettings
 
 Columns = Mapping[str, pa.Array]
@@ -156,18 +156,9 @@ def _without_abbreviations(time: pa.Array, settings: ReadSettings) -> pa.Array:
     return time
 
 
-def _typed_day(day: pa.Array, settings: ReadSettings) -> pa.Array:
-    if pa.types.is_timestamp(day.type):
-        return day
-    if not settings.time_format:
-        with contextlib.suppress(pa.ArrowInvalid):
-            day[:1].cast(pa.timestamp("us"))  # Failing on a whole column is slow.
-            return day.cast(pa.timestamp("us"))
-    return day
-
-
 def _moment(day: pa.Array, columns: Columns, side: str, settings: ReadSettings) -> tuple[pa.Array, np.ndarray]:
-    day = _typed_day(day, settings)
+    if not (pa.types.is_timestamp(day.type) or settings.time_format):
+        day = quickly_cast(day, pa.timestamp("us"))
     if _is_more_than_a_clock(columns.get(f"{side}clock"), settings):
         return _without_abbreviations(_with_zoned_clock(day, columns[f"{side}clock"]), settings), np.zeros(len(day))
     of_day_us = _time_of_day_us(columns, side, settings)

@@ -1,5 +1,6 @@
 """What every format yields: named columns, whose meaning is decided elsewhere."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -68,6 +69,15 @@ class Sheet:
             raise InputError("This is not a table with a header, and as many values in each row.")
         columns = [pa.chunked_array([piece.columns[n] for piece in pieces] or [[]]) for n in numbers]
         return pa.table(columns, names=[name.strip() for name in self.names])
+
+
+def quickly_cast(column: pa.Array, *kinds: pa.DataType) -> pa.Array:
+    """Arrow reads clean values several times faster than the SQL, which gets the rest."""
+    for kind in kinds:
+        with contextlib.suppress(pa.ArrowInvalid):
+            column[:1].cast(kind)  # Failing on a whole column is slow.
+            return column.cast(kind)
+    return column
 
 
 def refuse_too_wide(columns: int) -> None:

@@ -11,6 +11,7 @@ from tulse_jax.core.errors import InputError
 from tulse_jax.data.clock import SECOND_US
 from tulse_jax.data.reader import columns, moments, names, positions, time_text
 from tulse_jax.data.reader.looks import BLANK
+from tulse_jax.data.reader.sheet import quickly_cast
 from tulse_jax.data.reader.sources import Chunk
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.splits import Part
@@ -74,23 +75,14 @@ def typed(role: str, column: pa.Array) -> pa.Array:
         with contextlib.suppress(pa.ArrowInvalid):  # pandas makes floats of whole numbers when one is missing.
             column = column.cast(pa.int64())
     if role.endswith("itude"):
-        column = _quickly(column, pa.float64())
+        column = quickly_cast(column, pa.float64())
     return column if role.endswith("itude") and column.type == pa.float64() else column.cast(pa.string())
-
-
-def _quickly(column: pa.Array, *kinds: pa.DataType) -> pa.Array:
-    """Arrow reads clean values several times faster than the SQL, which gets the rest."""
-    for kind in kinds:
-        with contextlib.suppress(pa.ArrowInvalid):
-            column[:1].cast(kind)  # Failing on a whole column is slow.
-            return column.cast(kind)
-    return column
 
 
 def _time(column: pa.Array, settings: ReadSettings) -> pa.Array:
     if pa.types.is_timestamp(column.type):
         return column.cast(pa.timestamp("us", column.type.tz and "UTC"))
-    return column if settings.time_format else _quickly(column, pa.timestamp("us"), pa.timestamp("us", "UTC"))
+    return column if settings.time_format else quickly_cast(column, pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
 
 def _without_blank_rows(given: dict[str, pa.Array], from_path: Collection[str]) -> dict[str, pa.Array]:
