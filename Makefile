@@ -9,6 +9,7 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[baselines,dev]'
+	./install_gensim $(BIN)/python
 	touch $@
 
 demo: install
@@ -25,5 +26,5 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 bench: install
-	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.against_torch $(BENCH_FLAGS)
