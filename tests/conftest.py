@@ -1,7 +1,11 @@
+import importlib.util
 import os
 
 import pytest
-from jaxtyping import install_import_hook
+from jaxtyping import _import_hook, install_import_hook
+
+# jaxtyping 0.3.11 still passes `debug_override`, which Python 3.15 has dropped.
+_import_hook.cache_from_source = lambda path, _, **options: importlib.util.cache_from_source(path, **options)
 
 # The shapes in the annotations of these are checked at each call. The hook must come before they are imported.
 CHECKED = ["layers", "linking", "dummies", "privacy", "data.trajectories", "data.parts", "data.holdout", "data.grid"]
