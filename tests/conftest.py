@@ -4,7 +4,9 @@ import os
 import pytest
 from jaxtyping import _import_hook, install_import_hook
 
-# jaxtyping 0.3.11 still passes `debug_override`, which Python 3.15 has dropped.
+# Python 3.15 has changed the arguments of two functions that the hook of jaxtyping 0.3.11 replaces.
+_source_to_code = _import_hook._JaxtypingLoader.source_to_code
+_import_hook._JaxtypingLoader.source_to_code = lambda loader, data, path, *_: _source_to_code(loader, data, path)
 _import_hook.cache_from_source = lambda path, _, **options: importlib.util.cache_from_source(path, **options)
 
 # The shapes in the annotations of these are checked at each call. The hook must come before they are imported.

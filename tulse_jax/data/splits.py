@@ -45,6 +45,7 @@ class Split:
         age = ragged.rank_within(user, -start_us)
         # The draw ignores names and places, so that renaming or protecting data keeps its split.
         order = age if self.method == "chronological" else ragged.mix(self.seed, start_us, age)
+        part: np.ndarray
         if self.method == "given":
             part = label.astype(np.int8)
         elif self.method == "none":

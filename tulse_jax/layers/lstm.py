@@ -3,9 +3,9 @@
 Directions come first in every array, so that the kernel's gradient is one product over steps and batch.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,6 +14,7 @@ from jaxtyping import Float
 from tulse_jax.layers.arrays import Array
 from tulse_jax.layers.gradients import with_gradient
 from tulse_jax.layers.products import operand, product, summed_outer_products
+from tulse_jax.layers.scanning import scan_later_steps
 
 # sigmoid(x) is tanh(x / 2) / 2 + 1 / 2, so one tanh serves the input, forget and output gates and the candidate.
 GATE_SCALES = np.array([0.5, 0.5, 1.0, 0.5], np.float32)
@@ -53,27 +54,19 @@ def _cell_gradient(cell: Cell, earlier_memory: Array, by_output: Array, by_memor
     return by_memory * forget_gate, jnp.concatenate(by_gate, -1)
 
 
-def _read(history: Array, step: Array | int) -> Array:
-    return lax.dynamic_index_in_dim(history, step, axis=1, keepdims=False, allow_negative_indices=False)
-
-
-def _write(history: Array, values: Array, step: Array | int) -> jax.Array:
-    return lax.dynamic_update_index_in_dim(history, values, step, axis=1, allow_negative_indices=False)
-
-
 def _forward(kernel: Array, inputs: Array, mask: Array) -> tuple[Array, tuple]:
     kernel = operand(kernel)
     steps = inputs.shape[1]
 
-    def forward_step(carried: tuple, step: Array) -> tuple[tuple, None]:
-        output, memory, history = carried
-        cell = lstm_cell(memory, _read(inputs, step) + product(output, kernel), _read(mask, step))
-        return (cell.output, cell.memory, Cell(*map(_write, history, cell, [step] * 3))), None
+    def forward_step(state: tuple, read: Callable) -> tuple[tuple, Cell]:
+        output, memory = state
+        cell = lstm_cell(memory, read(inputs) + product(output, kernel), read(mask))
+        return (cell.output, cell.memory), cell
 
     # The first step has no recurrent product, and half of all check-in trajectories have no other step.
     first = lstm_cell(jnp.zeros(kernel.shape[1], inputs.dtype), inputs[:, 0], mask[:, 0])
     history = Cell(*(jnp.pad(part[:, None], ((0, 0), (0, steps - 1), (0, 0), (0, 0))) for part in first))
-    (_, _, history), _ = lax.scan(forward_step, (first.output, first.memory, history), jnp.arange(1, steps))
+    _, history = scan_later_steps(forward_step, (first.output, first.memory), history)
     return history.output, (kernel, history)
 
 
@@ -81,20 +74,19 @@ def _backward(saved: tuple, by_outputs: Array) -> tuple[Array | None, Array, Non
     kernel, history = saved
     steps = by_outputs.shape[1]
 
-    def cell_at(step: Array | int) -> Cell:
-        return Cell(*(_read(part, step) for part in history))
-
-    def backward_step(carried: tuple, step: Array) -> tuple[tuple, None]:
-        by_output, by_memory, by_inputs = carried
-        by_output += _read(by_outputs, step)
-        by_memory, by_gates = _cell_gradient(cell_at(step), cell_at(step - 1).memory, by_output, by_memory)
-        return (product(by_gates, kernel, transposed=True), by_memory, _write(by_inputs, by_gates, step)), None
+    def backward_step(by_state: tuple, read: Callable) -> tuple[tuple, Array]:
+        by_output, by_memory = by_state
+        cell = Cell(*map(read, history))
+        earlier_memory = read(history.memory, steps_back=1)
+        by_memory, by_gates = _cell_gradient(cell, earlier_memory, by_output + read(by_outputs), by_memory)
+        return (product(by_gates, kernel, transposed=True), by_memory), by_gates
 
     zeros = jnp.zeros_like(by_outputs[:, 0])
-    start = zeros, zeros, jnp.zeros_like(history.gates)
-    (by_output, by_memory, by_inputs), _ = lax.scan(backward_step, start, jnp.arange(1, steps), reverse=True)
-    _, by_gates = _cell_gradient(cell_at(0), zeros, by_output + by_outputs[:, 0], by_memory)
-    by_inputs = _write(by_inputs, by_gates, 0)
+    by_inputs = jnp.zeros_like(history.gates)
+    (by_output, by_memory), by_inputs = scan_later_steps(backward_step, (zeros, zeros), by_inputs, reverse=True)
+    first = Cell(*(part[:, 0] for part in history))
+    _, by_gates = _cell_gradient(first, zeros, by_output + by_outputs[:, 0], by_memory)
+    by_inputs = lax.dynamic_update_index_in_dim(by_inputs, by_gates, 0, axis=1)
     if steps == 1:
         return None, by_inputs, None
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+import jax
 import numpy as np
 
 from tulse_jax.core import ragged
@@ -11,8 +12,9 @@ from tulse_jax.data.shards import Host, host_rows
 from tulse_jax.training.task import Batch
 
 MAX_SHAPES = 16
-SHAPE_COST_POINTS = 1000
+CPU_SHAPE_COST_POINTS = 1000
 """A shape must save this much padding in an epoch. Over twenty epochs on a CPU, that repays its compiling."""
+ACCELERATOR_SHAPE_COST_POINTS = 10_000
 CANDIDATES_PER_E_FOLD = 25
 """The lengths that a shape may have are about 4% apart."""
 POINTS_PER_ROW = 256
@@ -34,10 +36,11 @@ def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES
     members = below[None, 1:] - below[:, None]  # [first candidate, last candidate]
     cost = np.where(members > 0, members * lengths.astype(float), np.inf)
     best = np.concatenate([[0], np.full(len(lengths), np.inf)])
+    shape_cost = CPU_SHAPE_COST_POINTS if jax.default_backend() == "cpu" else ACCELERATOR_SHAPE_COST_POINTS
     choices = []
     for _ in range(min(most, len(lengths))):
         total = best[:, None] + cost
-        if best[-1] - total[:, -1].min() < SHAPE_COST_POINTS:
+        if best[-1] - total[:, -1].min() < shape_cost:
             break
         choices.append(total.argmin(0))
         best = np.concatenate([[0], total.min(0)])

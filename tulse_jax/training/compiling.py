@@ -23,6 +23,7 @@ NVIDIA_OPTIONS = {
     # Scans join the step's CUDA graph, with each of their turns recorded. This list replaces XLA's own.
     "xla_gpu_enable_command_buffer": "FUSION,DYNAMIC_SLICE_FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE",
     "xla_gpu_command_buffer_unroll_loops": True,
+    "xla_gpu_enable_triton_gemm": False,  # cuBLAS is as quick here, and tuning Triton's kernels doubles the compiling.
 }
 
 

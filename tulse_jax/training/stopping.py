@@ -55,7 +55,7 @@ class Pauses:
         # The vote before this one is several steps old, so the devices have work while it is read.
         counted = self._last_vote
         self._last_vote = hosts.start_sum(np.array(self._wishes()))
-        is_due, must_stop = np.asarray(counted).ravel() > 0
+        is_due, must_stop = (np.asarray(counted).ravel() > 0).tolist()
         return is_due, must_stop
 
     def is_signalled(self) -> bool:

@@ -16,15 +16,19 @@ CPU_BATCH_POINTS = 2048
 ACCELERATOR_BATCH_POINTS = 16_384
 POINTS_PER_ROW = 8
 """The least that a row counts for, since each costs a pass through the classifier."""
-LENGTHS_PER_DOUBLING = 4
+CPU_LENGTHS_PER_DOUBLING = 4
+ACCELERATOR_LENGTHS_PER_DOUBLING = 1
+"""There padding costs little, and each length takes as long to compile."""
 BATCHES_AT_ONCE = 2
 """While one is between products, the other keeps a CPU's cores busy."""
 
 
 def scoring_shapes(longest: int) -> list[buckets.Shape]:
-    doublings = np.arange(math.ceil(math.log2(longest) * LENGTHS_PER_DOUBLING) + 1) / LENGTHS_PER_DOUBLING
+    on_cpu = jax.default_backend() == "cpu"
+    per_doubling = CPU_LENGTHS_PER_DOUBLING if on_cpu else ACCELERATOR_LENGTHS_PER_DOUBLING
+    doublings = np.arange(math.ceil(math.log2(longest) * per_doubling) + 1) / per_doubling
     ladder = np.unique(np.round(2**doublings).astype(int)).tolist()
-    points = CPU_BATCH_POINTS if jax.default_backend() == "cpu" else ACCELERATOR_BATCH_POINTS
+    points = CPU_BATCH_POINTS if on_cpu else ACCELERATOR_BATCH_POINTS
     return [buckets.Shape(max(1, points // max(steps, POINTS_PER_ROW)), steps) for steps in ladder]
 
 

@@ -77,7 +77,7 @@ def _affordable(material: Material, practice: Sequence[Holdout]) -> list[Holdout
         is_needed = (people + np.cumsum(sizes > 0) <= PRACTICE_PEOPLE) | (points + np.cumsum(sizes) <= PRACTICE_POINTS)
         chosen.append(Holdout(holdout.known, tested & np.isin(trips.user, order[is_needed])))
         people += int(np.count_nonzero(sizes[is_needed]))
-        points += sizes[is_needed].sum()
+        points += int(sizes[is_needed].sum())
     return chosen
 
 

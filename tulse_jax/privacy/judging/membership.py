@@ -77,7 +77,7 @@ def told_apart(
 def _stand_ins(records: np.ndarray) -> np.ndarray:
     """For each person, the one who comes before them by their number of records. The first has the second."""
     order = np.argsort(records, kind="stable")
-    rank = np.argsort(order)
+    rank: np.ndarray = np.argsort(order)
     return order[np.minimum(np.abs(rank - 1), len(order) - 1)]
 
 
