@@ -1,7 +1,5 @@
 """Write protected trips, or counts of flows or visits, by the same code that launch.audit measures."""
 
-from pathlib import Path
-
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ReleaseFiles
@@ -14,18 +12,9 @@ COMMAND = command.Command(__doc__, GROUPS, without=(*SPLIT_SETTINGS, "thinning_b
 
 def job(options: Options) -> None:
     files, options = command.take(options, ReleaseFiles, "input", "output")
-    from tulse_jax.api import outputs
-    from tulse_jax.api.protect import make_release
-    from tulse_jax.core.console import say
+    from tulse_jax.api.protect import protect_to_files
 
-    if files.key:
-        outputs.check_key(files.key, files.output, files.input)
-    outputs.check(files.output, files.input, options.pick(ReleaseSettings).zones, options.pick(ReadSettings).places)
-    made = make_release(files.input, options, scratch_in=Path(files.output).parent, needs_key=bool(files.key))
-    outputs.write_release(made.table, files.output, made.key, files.key)
-    records = "" if made.key is None else f" of {len(made.key):,} trajectories"
-    say(f"Wrote {len(made.table):,} rows{records} to {files.output}")
-    say(made.statement)
+    protect_to_files(files.input, options, files.output, files.key)
 
 
 def main(arguments: list[str] | None = None) -> None:

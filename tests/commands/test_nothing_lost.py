@@ -77,10 +77,10 @@ def test_no_later_command_replaces_a_key(home, key):
 
 
 def test_of_two_jobs_with_one_key_the_second_writes_nothing(city, tmp_path):
-    outputs.write_release(city, f"{tmp_path}/first.csv", city[:1], f"{tmp_path}/key.csv")
+    outputs.write_release([city], f"{tmp_path}/first.csv", [city[:1]], f"{tmp_path}/key.csv")
     before = contents(tmp_path)
     with pytest.raises(InputError, match="never replaces"):
-        outputs.write_release(city, f"{tmp_path}/second.csv", city[:2], f"{tmp_path}/key.csv")
+        outputs.write_release([city], f"{tmp_path}/second.csv", [city[:2]], f"{tmp_path}/key.csv")
     assert contents(tmp_path) == before
 
 

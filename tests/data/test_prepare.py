@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import tulse_jax
 from tulse_jax import InputError
-from tulse_jax.core import storage
+from tulse_jax.core import piles, storage
 from tulse_jax.data import published, shards
 from tulse_jax.data.reader import points, text
 from tulse_jax.data.settings import CitySettings
@@ -40,7 +40,7 @@ def test_order_files_chunks_and_memory_do_not_change_the_shards(city, seed, file
         for number, rows in enumerate(np.array_split(np.random.default_rng(seed).permutation(len(city)), files)):
             pa.csv.write_csv(city.take(rows), f"{folder}/{number}.csv")
         patch.setattr(text, "BLOCK_BYTES", chunk_bytes)
-        patch.setattr(points, "_PARTITION_POINTS_PER_MB", 0.2)
+        patch.setattr(piles, "PIECE_POINTS_PER_MB", 0.2)
         assert shard_by_shard(folder, memory_limit_mb=600 + seed % 900) == expected
 
 

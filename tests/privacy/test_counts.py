@@ -11,6 +11,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import sparse
 
 import tulse_jax
+from tulse_jax.core.piles import Room
 from tulse_jax.data import grid
 from tulse_jax.privacy.judging.table import Table
 from tulse_jax.privacy.periods import Periods
@@ -94,6 +95,10 @@ def tally_of(by_person, kind="flows"):
     return Tally(Shape(kind, Cells(5000), Periods()), keys, sparse.csr_array(1.0 * by_person), by_person.sum())
 
 
+def private(tally, epsilon):
+    return private_counts.private(tally.shape, [tally], epsilon, 1e-6, Room())
+
+
 @pytest.mark.parametrize("kind", ["flows", "visits"])
 @pytest.mark.parametrize("epsilon", [0.5, 4])
 def test_all_that_is_drawn_adds_up_to_epsilon(kind, epsilon, monkeypatch):
@@ -109,7 +114,7 @@ def test_all_that_is_drawn_adds_up_to_epsilon(kind, epsilon, monkeypatch):
         return run(measurement, values)
 
     monkeypatch.setattr(dp.Measurement, "__call__", noted)
-    private_counts.private(tally_of(np.ones((2000, 9), int), kind), epsilon, 1e-6)
+    private(tally_of(np.ones((2000, 9), int), kind), epsilon)
     rho, delta = np.sum(spent, 0)
     space = dp.atom_domain(T=float, nan=False), dp.absolute_distance(T=float)
     whole = dp.c.make_zCDP_to_approxDP(dp.m.make_gaussian(*space, (2 * rho) ** -0.5)).map(1.0)
@@ -122,7 +127,7 @@ def test_one_who_knows_everybody_else_stays_within_epsilon():
     worlds = tally_of(np.vstack([others, 500 * np.eye(9, dtype=int)[:1]])), tally_of(others)
 
     def share_of_row(tally):
-        counts = private_counts.private(tally, 1.0, 1e-6)
+        counts = private(tally, 1.0)
         return counts.values[(counts.keys == tally.keys[0]).all(1)].sum() / counts.values.sum()
 
     inside, outside = (np.array([share_of_row(world) for _ in range(300)]) for world in worlds)

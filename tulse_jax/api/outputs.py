@@ -3,6 +3,7 @@
 import fnmatch
 import glob
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -93,7 +94,7 @@ def check(
         raise InputError(f"{output} is the key of an earlier release, and cannot be made again. Choose another name.")
 
 
-def check_key(key: str, release: str, source: str) -> None:
+def check_key(key: str, release: str, source: str | None) -> None:
     """A key replaces nothing at all."""
     if _is_same(_resolved(key), _resolved(release)):
         raise InputError(f"--key and --output are both {release}, so the key would be lost. Choose two files.")
@@ -102,15 +103,17 @@ def check_key(key: str, release: str, source: str) -> None:
         raise InputError(f"{key} exists, and a key never replaces a file. Choose another --key.")
 
 
-def write_release(table: pa.Table, output: str, key: pa.Table | None, key_output: str | None) -> None:
+def write_release(
+    release: Iterable[pa.Table], output: str, key: Iterable[pa.Table] | None, key_output: str | None
+) -> None:
     """Neither takes its name until both are whole, and the key first, so that no release is ever without its key."""
     target = storage.locate(output)
     with storage.write_whole(target) as file:
-        tables.write_to(file, [table], target.suffix)
+        tables.write_to(file, release, target.suffix)
         if key is not None and key_output:
             key_target = storage.locate(key_output)
             with storage.write_whole(key_target) as key_file:
-                tables.write_to(key_file, [key], key_target.suffix)
+                tables.write_to(key_file, key, key_target.suffix)
                 try:  # Another job may have taken the name since it was checked.
                     storage.create_empty(key_target)
                 except FileExistsError:

@@ -1,10 +1,13 @@
 """The job of `launch.protect` and of `tulse_jax.protect`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+from etils import epath
 
+from tulse_jax.api import outputs
 from tulse_jax.api.options import Options, PresetLike
 from tulse_jax.api.prepare import Folder
 from tulse_jax.core import storage
@@ -17,6 +20,7 @@ from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
 from tulse_jax.privacy.protecting.chain import Chain, unused_strengths
 from tulse_jax.privacy.protecting.dummy_sets import DummyScorer
+from tulse_jax.privacy.protecting.raw import Raw
 from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.protecting.release import Release, opened, release
 from tulse_jax.privacy.settings import MECHANISMS, Protection, ReleaseSettings
@@ -79,11 +83,9 @@ def _filter_detector(settings: ReleaseSettings) -> DummyScorer | None:
     return dummy_scorer(model.detector(), model.method.max_gap_seconds)
 
 
-def make_release(data: Source, options: Options, scratch_in: Folder | None = None, needs_key: bool = False) -> Release:
+def _release(data: Source, options: Options, scratch_in: epath.Path | None, with_key: bool) -> Release:
     options.only(ReadSettings, DataSettings, Protection, ReleaseSettings)
     chain = _chain_of(options)
-    if needs_key and chain.counting:
-        raise InputError("--key would be ignored: counts have no records. Leave it out.")
     reading = options.pick(ReadSettings)
     columns = sources.columns_of(data, reading)
     if not has_coordinates(columns):
@@ -98,17 +100,32 @@ def make_release(data: Source, options: Options, scratch_in: Folder | None = Non
         reading.timezone, polygons, preparing.box_degrees(), _filter_detector(releasing), timeline_of(columns)
     )
 
-    folder = None if scratch_in is None else storage.locate(scratch_in)
     needs_user = releasing.pseudonyms or chain.needs_users
-    with opened(data, reading, preparing, folder, needs_user, for_noise="noise" in chain.names) as found:
-        whole = found.whole(ties_in_file_order=True)
-    return release(whole, chain.with_ends() if releasing.layout == "trips" else chain, releasing, around)
+    with opened(data, reading, preparing, scratch_in, needs_user, for_noise="noise" in chain.names) as found:
+        raw = Raw.read(found)
+    return release(raw, chain.with_ends() if releasing.layout == "trips" else chain, releasing, around, with_key)
+
+
+def protect_to_files(data: Source, options: Options, output: str, key: str | None) -> None:
+    source = os.fspath(data) if sources.is_path(data) else None
+    if key:
+        outputs.check_key(key, output, source)
+    outputs.check(output, source, options.pick(ReleaseSettings).zones, options.pick(ReadSettings).places)
+    if key and _chain_of(options).counting:
+        raise InputError("--key would be ignored: counts have no records. Leave it out.")
+    made = _release(data, options, storage.locate(output).parent, with_key=bool(key))
+    outputs.write_release(made.tables, output, made.key, key)
+    records = "" if made.records is None else f" of {made.records:,} trajectories"
+    say(f"Wrote {made.rows:,} rows{records} to {output}")
+    say(made.statement)
 
 
 def protect(
     data: Source,
     mechanism: Sequence[str] | str | None = None,
     *,
+    output: Folder | None = None,
+    key: Folder | None = None,
     meters: float | None = None,
     hours: float | None = None,
     min_users: int | None = None,
@@ -126,13 +143,15 @@ def protect(
     preset: PresetLike = None,
     quiet: bool = False,
     **settings: Any,
-) -> tuple[pa.Table, pa.Table | None]:
+) -> tuple[pa.Table | None, pa.Table | None]:
     """The table to publish, and the key to its identifiers, which must never be published. Counts have no key.
 
     Args:
         data: A path, a glob, or a pandas, Polars or Arrow table.
         mechanism: Steps in order, as a list or as in "ends,cells:meters=2000,no_dates,min_people:k=10". `tulse protect
             --help` lists them.
+        output: Write the table to this .csv or .parquet file, and return (None, None). It need not fit in memory.
+        key: With output, also write the key to this new file.
         meters: A cell's side, the mean distance that noise moves a point, or the mean distance that trim cuts.
         hours: For times, the step (24). For flows and visits, the period.
         min_users: For rare_places, the visitors that a place needs (5).
@@ -166,7 +185,13 @@ def protect(
     others |= (
         {"detector": detector.workdir, "detector_model": type(detector.method)} if is_model else {"detector": detector}
     )
+    options = Options.of(settings | strengths | others, preset)
+    if key is not None and output is None:
+        raise InputError("key names a file, and goes with output. Without both, the key is returned.")
     with silenced(quiet):
-        made = make_release(data, Options.of(settings | strengths | others, preset))
+        if output is not None:
+            protect_to_files(data, options, os.fspath(output), None if key is None else os.fspath(key))
+            return None, None
+        made = _release(data, options, None, with_key=True)
         say(made.statement)
-    return made.table, made.key
+    return pa.concat_tables(made.tables), made.key and pa.concat_tables(made.key)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import pyarrow as pa
@@ -31,6 +31,18 @@ def from_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
     meant = pc.replace_substring_regex(column, f"^'('*{_FORMULA})", r"\1")
     return meant if as_text(meant).equals(column) else column
+
+
+def evenly_cut(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows, so many at a time. Neither a table nor a file made of these shows how they came."""
+    waiting: list[pa.Table] = []
+    for table in tables:
+        waiting.append(table)
+        joined = pa.concat_tables(waiting)
+        whole = len(joined) // rows * rows
+        yield from (joined.slice(first, rows).combine_chunks() for first in range(0, whole, rows))
+        waiting = [joined[whole:]]
+    yield from (rest.combine_chunks() for rest in waiting if len(rest))
 
 
 def write_to(file: IO[bytes], tables: Iterable[pa.Table], ending: str) -> None:

@@ -129,4 +129,5 @@ def loaded(
 ) -> Iterator[Loaded]:
     with storage.scratch_folder(scratch_in) as scratch, spilling_database(scratch, reading.memory_limit_mb) as database:
         box_degrees = settings.box_degrees() if boxed else None
-        yield Loaded(database, Points(database, source, reading, box_degrees, needs_user, keeps_duplicates), settings)
+        points = Points(database, scratch, source, reading, box_degrees, needs_user, keeps_duplicates)
+        yield Loaded(database, points, settings)

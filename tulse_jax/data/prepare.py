@@ -61,7 +61,7 @@ def write_shards(
     """The manifest comes last, so a folder without one is unfinished."""
     with storage.scratch_folder(folder.parent) as scratch:
         with spilling_database(scratch, reading.memory_limit_mb) as database:
-            points = Points(database, source, reading, settings.box_degrees())
+            points = Points(database, scratch, source, reading, settings.box_degrees())
             method = _split_method(points, settings)
             finder = CopyFinder(database)
             filters = settings

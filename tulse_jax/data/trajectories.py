@@ -32,6 +32,10 @@ def schema_with(extras: int) -> pa.Schema:
     return pa.schema([*SCHEMA, *(pa.field(f"{EXTRA}{number}", pa.list_(pa.int64())) for number in range(extras))])
 
 
+def extra_columns(extras: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"{EXTRA}{number}": codes for number, codes in enumerate(extras.T)}
+
+
 @dataclasses.dataclass(frozen=True)
 class Trajectories:
     """The points of all trajectories lie end to end; `lengths` says how many each has."""
@@ -168,10 +172,14 @@ class Trajectories:
             extras=np.column_stack(extras) if extras else None,
         )
 
-    def to_table(self, ids: np.ndarray, users: pa.Array, names: pa.Array) -> pa.Table:
+    def point_lists(self) -> dict[str, pa.Array]:
+        """The columns that `from_table` reads, but for the user."""
         offsets = pa.array(self.offsets, pa.int32())
+        of_points = {name: getattr(self, name) for name in POINT_TYPES}
+        of_points |= extra_columns(self.extras) if self.extras is not None else {}
+        return {name: pa.ListArray.from_arrays(offsets, values) for name, values in of_points.items()}
+
+    def to_table(self, ids: np.ndarray, users: pa.Array, names: pa.Array) -> pa.Table:
         length = np.bincount(self.trajectory_index[self.kept], minlength=len(self))
-        extras = [] if self.extras is None else list(self.extras.T)
-        of_points = [*(getattr(self, name) for name in POINT_TYPES), *extras]
-        points = [pa.ListArray.from_arrays(offsets, values) for values in of_points]
-        return pa.table([ids, users.take(self.user), names, length, *points], schema=schema_with(len(extras)))
+        columns = [ids, users.take(self.user), names, length, *self.point_lists().values()]
+        return pa.table(columns, schema=schema_with(self.extra_count))

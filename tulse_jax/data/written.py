@@ -40,8 +40,9 @@ def _typed(texts: pa.Array) -> pa.Array:
 
 
 def with_extras(columns: dict, extras: np.ndarray, extra_values: Mapping[str, pa.Table]) -> pa.Table:
+    """A column's type goes by all its values, so that it is the same in every piece of an output."""
     for name in (name for name in extra_values if plain(name) in map(plain, columns)):
         raise InputError(f"--keep={name} is also the name of a column of the output. Rename it.")
     for codes, (name, values) in zip(extras.T, extra_values.items(), strict=True):
-        columns[name] = _typed(values["text"].take(np.searchsorted(values["code"], codes)))
+        columns[name] = _typed(values["text"]).take(np.searchsorted(values["code"], codes))
     return pa.table(columns)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.piles import Room
 from tulse_jax.data.clock import DAY_US, Timeline, iso
 from tulse_jax.data.grid import wrap_degrees
 from tulse_jax.data.reader import checks, columns, loading, sources, values, zones
@@ -42,7 +43,6 @@ FROM judged GROUP BY fault ORDER BY fault
 
 # Shares of the memory limit.
 _DATABASE_SHARE = 0.27
-_PARTITION_POINTS_PER_MB = 250
 _USER_POINTS_PER_MB = 2500
 
 
@@ -71,6 +71,7 @@ class Points:
     def __init__(
         self,
         database: duckdb.DuckDBPyConnection,
+        scratch: Path,
         source: sources.Source,
         settings: ReadSettings,
         box_degrees: tuple[float, float, float, float] | None = None,
@@ -98,6 +99,8 @@ class Points:
         zones.define_in_utc(database, settings.timezone)
         self._judge(box_degrees)
         checks.refuse_overlooked_user(database, self._loaded.suspects)
+        # Beside the scratch folder, which is then free to go while files with no name are still open.
+        self.room = Room.within(settings.memory_limit_mb, self._kept["rows"], scratch.parent)
 
     @property
     def has_trajectories(self) -> bool:
@@ -216,7 +219,7 @@ class Points:
         query = f"SELECT {', '.join([*varying, position, *extras])} FROM judged WHERE fault = 0 ORDER BY ALL"
         limit_mb = self._settings.memory_limit_mb
         with self._database.cursor() as cursor:
-            batches = cursor.sql(query).to_arrow_reader(_PARTITION_POINTS_PER_MB * limit_mb)
+            batches = cursor.sql(query).to_arrow_reader(self.room.piece_points)
             for table in _whole_groups(batches, "user" if "user" in self.columns else "trajectory", limit_mb):
                 yield _with_absent_columns(table)
 

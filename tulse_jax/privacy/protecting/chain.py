@@ -11,7 +11,7 @@ from tulse_jax.core.settings import declarations, parse_variant
 from tulse_jax.privacy.settings import COUNTS, MECHANISMS, MOST_DUMMIES, ZONED, Protection
 
 STRENGTHS = tuple(name for name in declarations(Protection) if name != "mechanism")
-_COMPARE_PEOPLE = ("rare_places", "min_people")
+COMPARE_PEOPLE = ("rare_places", "min_people")
 _SPLIT_CROWDS = ("noise", "trim", "cap", "dummies")
 
 
@@ -98,7 +98,7 @@ class Chain:
             raise InputError("delta would be ignored: it belongs to epsilon. Leave it out.")
         if last.average_below is not None and last.average_below <= (last.min_people or math.inf):
             raise InputError("average_below would be ignored: it needs a min_people that is smaller.")
-        for name in set(_COMPARE_PEOPLE).intersection(self.names if last.epsilon else ()):
+        for name in set(COMPARE_PEOPLE).intersection(self.names if last.epsilon else ()):
             raise InputError(f"epsilon would not hold after {name}, by which one person changes what others add.")
 
     def __str__(self) -> str:
@@ -119,12 +119,17 @@ class Chain:
         return self.steps[-1] if self.names[-1] in COUNTS else None
 
     @property
+    def versions(self) -> int:
+        """Of each record: itself and its dummies."""
+        return 1 + (self.steps[-1].k or 0) if self.names[-1] == "dummies" else 1
+
+    @property
     def takes_polygons(self) -> bool:
         return any(step.mechanism in ZONED and step.meters is None for step in self.steps)
 
     @property
     def needs_users(self) -> bool:
-        by_person = {*_COMPARE_PEOPLE, *COUNTS, "cap", "trim"}
+        by_person = {*COMPARE_PEOPLE, *COUNTS, "cap", "trim"}
         return any(step.mechanism in by_person or step.generator == "replay" for step in self.steps)
 
     def with_ends(self) -> "Chain":

@@ -154,6 +154,11 @@ def _in_sets(
     return sets.at(degrees)
 
 
+def candidates(protection: Protection, filter_detector: DummyScorer | None) -> int:
+    """How many dummies are made of each trajectory."""
+    return int(protection.k or 0) * (CANDIDATES_PER_DUMMY if filter_detector else 1)
+
+
 def with_dummies(
     real: Trajectories,
     protection: Protection,
@@ -164,10 +169,10 @@ def with_dummies(
     """Sets of k + 1 with the real one first. With a detector, more are made and the least suspicious stay."""
     k = int(protection.k or 0)
     generator = str(protection.generator)
-    if filter_detector is None:
-        return _in_sets(real, k, generator, everybody, random)
-    made = k * CANDIDATES_PER_DUMMY
+    made = candidates(protection, filter_detector)
     sets = _in_sets(real, made, generator, everybody, random)
+    if filter_detector is None:
+        return sets
     scores = filter_detector(sets).reshape(len(real), made + 1)
     if np.isnan(scores).all():
         raise TooLittleData("--detector can score none of these trajectories: it needs GPS tracks. Leave it out.")

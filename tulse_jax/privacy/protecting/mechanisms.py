@@ -1,4 +1,8 @@
-"""The steps that change or drop points. Each returns the same trajectories in the same order, some emptied."""
+"""The steps that change or drop points. Each returns the same trajectories in the same order, some emptied.
+
+Each needs all of a person's trajectories, and nobody else's. Each draws a fixed amount for every point or trajectory in
+turn, so that it makes no difference how many people come at a time.
+"""
 
 import dataclasses
 
@@ -25,21 +29,21 @@ def zones_of(step: Protection, polygons: Polygons | None) -> Zones:
     return polygons or (Positions() if step.mechanism in COUNTS else Cells(CELL_METERS))
 
 
-def _with_both_ends(real: Trajectories, published: np.ndarray) -> np.ndarray:
-    """A trip of two ends goes whole."""
+def other_end(real: Trajectories) -> np.ndarray:
+    """For each point of a trip of two ends, the other. For any other point, itself."""
     origins = real.offsets[:-1][real.lengths == 2]
-    whole = published.copy()
-    whole[origins] = whole[origins + 1] = published[origins] & published[origins + 1]
-    return whole
+    other = np.arange(len(real.cell))
+    other[origins] += 1
+    other[origins + 1] -= 1
+    return other
 
 
-def _at_centers(real: Trajectories, zones: Zones, zone: np.ndarray, published: np.ndarray) -> Trajectories:
-    return (real if published.all() else real.only_points(published)).at(zones.centers(zone[published]))
-
-
-def coarser_places(real: Trajectories, zones: Zones) -> Trajectories:
+def coarser_places(real: Trajectories, zones: Zones, only: np.ndarray | None = None) -> Trajectories:
+    """Points outside the zones are dropped, or those outside `only` some of them."""
     zone = zones.of(real.degrees)
-    return _at_centers(real, zones, zone, _with_both_ends(real, zone != OUTSIDE))
+    published = zone != OUTSIDE if only is None else np.isin(zone, only)
+    published &= published[other_end(real)]  # A trip of two ends goes whole.
+    return (real if published.all() else real.only_points(published)).at(zones.centers(zone[published]))
 
 
 def coarser_times(real: Trajectories, hours: float, timezone: str = "UTC") -> Trajectories:
@@ -53,32 +57,10 @@ def without_dates(real: Trajectories, timezone: str) -> Trajectories:
 
 def planar_laplace(real: Trajectories, meters: float, random: np.random.Generator) -> Trajectories:
     """Geo-indistinguishability with epsilon = 2 / meters: a uniform direction, and a radius from Gamma(2)."""
-    offset = random.gamma(2, meters / 2, len(real.cell)) * np.exp(2j * np.pi * random.random(len(real.cell)))
+    first, second, angle = random.random((len(real.cell), 3)).T
+    offset = -meters / 2 * np.log((1 - first) * (1 - second)) * np.exp(2j * np.pi * angle)
     latitude, longitude = grid.displaced(real.latitude, real.longitude, offset.real, offset.imag)
     return dataclasses.replace(real, latitude=latitude.round(DECIMALS), longitude=longitude.round(DECIMALS))
-
-
-def people_sharing(key: np.ndarray, user: np.ndarray) -> np.ndarray:
-    """For each item, how many people have one with its key."""
-    group = np.unique(key, return_inverse=True)[1]
-    return np.diff(sparse.csr_array((np.ones(len(key), bool), (group, user))).indptr)[group]
-
-
-def without_rare_places(real: Trajectories, zones: Zones, min_users: int) -> Trajectories:
-    """At the zones' centres, since a busy one holds spots that only one person visits."""
-    zone = zones.of(real.degrees)
-    places, place = np.unique(zone, return_inverse=True)
-    users = real.user_count
-    visits, visit = np.unique(place * users + real.user_index, return_inverse=True)
-    published = zone != OUTSIDE
-    while True:  # A trip that goes whole can leave the zone of its other end with too few visitors.
-        published = _with_both_ends(real, published)
-        is_made = np.bincount(visit[published], minlength=len(visits)) > 0
-        visitors = np.bincount(visits[is_made] // users, minlength=len(places))
-        is_rare = published & (visitors[place] < min_users)
-        if not is_rare.any():
-            return _at_centers(real, zones, zone, published)
-        published &= ~is_rare
 
 
 def _own_places(degrees: np.ndarray, user: np.ndarray) -> np.ndarray:
@@ -97,12 +79,12 @@ def trimmed(real: Trajectories, meters: float, random: np.random.Generator) -> T
     Each is drawn once for a person and a place, so that many tracks do not average it out. It is off centre, or else
     the cut ends would point at the place.
     """
-    ends = real.degrees_at(np.concatenate([real.offsets[:-1], real.offsets[1:] - 1]))
-    place = _own_places(ends, np.tile(real.user, 2))
-    size, shift, angle = random.random((3, place.max() + 1))[:, place]
+    ends = real.degrees_at(np.column_stack([real.offsets[:-1], real.offsets[1:] - 1]).ravel())
+    _, first_end, place = np.unique(_own_places(ends, np.repeat(real.user, 2)), return_index=True, return_inverse=True)
+    size, shift, angle = random.random((len(ends), 3))[first_end[place]].T
     offset = meters / 2 * np.sqrt(shift) * np.exp(2j * np.pi * angle)
-    centers = grid.at_meters(np.stack([offset.real, offset.imag], -1), ends).reshape(2, -1, 2)
-    radii_meters = (meters * (0.75 + size / 2)).reshape(2, -1)
+    centers = grid.at_meters(np.stack([offset.real, offset.imag], -1), ends).reshape(-1, 2, 2).swapaxes(0, 1)
+    radii_meters = (meters * (0.75 + size / 2)).reshape(-1, 2).T
 
     trip = real.trajectory_index
     point = np.arange(len(trip))
@@ -115,7 +97,7 @@ def trimmed(real: Trajectories, meters: float, random: np.random.Generator) -> T
     return real.only_points((first[trip] <= point) & (point <= last[trip]))
 
 
-def _only_trips(real: Trajectories, mask: np.ndarray) -> Trajectories:
+def only_trips(real: Trajectories, mask: np.ndarray) -> Trajectories:
     return real.only_points(np.repeat(mask, real.lengths))
 
 
@@ -126,7 +108,7 @@ def protect(
     timezone: str = "UTC",
     polygons: Polygons | None = None,
 ) -> Trajectories:
-    """None of `real` is empty. Dummies, which add to them, are made by `with_dummies`."""
+    """None of `real` is empty. The steps that look at other people are in `crowds` and `dummy_sets`."""
     match step:
         case Protection("none"):
             return real
@@ -136,8 +118,6 @@ def protect(
             return coarser_times(real, hours, timezone)
         case Protection("noise", meters=float(meters)):
             return planar_laplace(real, meters, random)
-        case Protection("rare_places", min_users=int(min_users)):
-            return without_rare_places(real, zones_of(step, polygons), min_users)
         case Protection("ends"):
             return real.spread(2)
         case Protection("trim", meters=float(meters)):
@@ -145,7 +125,5 @@ def protect(
         case Protection("no_dates"):
             return without_dates(real, timezone)
         case Protection("cap", trips=int(trips)):
-            return _only_trips(real, ragged.rank_within(real.user, random.random(len(real))) < trips)
-        case Protection("min_people", k=int(k)):
-            return _only_trips(real, people_sharing(real.signatures(), real.user) >= k)
-    raise InputError(f"{step.mechanism!r} is not one of the steps that change or drop points.")
+            return only_trips(real, ragged.rank_within(real.user, random.random(len(real))) < trips)
+    raise InputError(f"{step.mechanism!r} is not one of the steps that take one person at a time.")

@@ -8,15 +8,18 @@ The constants were fixed on other cities than those whose results we publish.
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import opendp.prelude as dp
 from scipy import sparse
 
-from tulse_jax.core import ragged
+from tulse_jax.core import ragged, sums
+from tulse_jax.core.piles import Room
 from tulse_jax.data import grid
 from tulse_jax.privacy.settings import DELTA
-from tulse_jax.privacy.tally import Counts, Tally, distinct, rows_among
+from tulse_jax.privacy.tally import Counts, Keys, Shape, Tally, distinct, rows_among
 
 LENGTH = 1000
 """Each person's counts are scaled to this Euclidean length, and rounded down."""
@@ -27,6 +30,7 @@ TOTAL_SHARE = 0.06
 SIZE_CLASSES = 14
 """People are counted by their number of trips, in doublings."""
 MOST_PAIRS = 30_000
+PAIRS_AT_ONCE = 500_000
 DISTANCE_CLASSES = 8
 GRAVITY_POWER = 0.75
 DEVIATIONS_TO_PASS = {1.0: 1.0, 0.4: 2.0, 0.0: 3.2}
@@ -98,11 +102,50 @@ def bounded(by_person: sparse.csr_array, counts_repeats: bool = True) -> sparse.
     )
 
 
-def _in_trips(values: np.ndarray, whole: float, by_person: sparse.csr_array, budget: Budget) -> np.ndarray:
-    """Scaled so that the whole is about the true total, which a noisy histogram of people by their trips gives."""
+class _Added(NamedTuple):
+    """What the people of one piece add to some rows."""
+
+    keys: Keys
+    by_person: sparse.csr_array
+
+    def to(self, keys: Keys) -> sparse.csr_array:
+        with_empty_row = sparse.hstack([self.by_person, sparse.csr_array((self.by_person.shape[0], 1))], "csr")
+        return with_empty_row[:, rows_among(self.keys, keys)]
+
+    def to_ends(self) -> "_Added":
+        """From flows to keys of one zone, with the period and the extra values."""
+        ends, end = distinct(np.concatenate([np.delete(self.keys, other, 1) for other in (1, 0)]))
+        flow = np.tile(np.arange(len(self.keys)), 2)
+        touches = sparse.csr_array((np.ones(len(end)), (flow, end)), (len(self.keys), len(ends)))
+        return _Added(ends, self.by_person @ touches)
+
+    def weights(self, counts_repeats: bool) -> tuple[Keys, np.ndarray]:
+        weights = bounded(self.by_person, counts_repeats).sum(0)
+        return self.keys[weights > 0], weights[weights > 0, None]
+
+
+def _passing(
+    weights: Iterable[tuple[Keys, np.ndarray]], share: float, budget: Budget, room: Room
+) -> tuple[Keys, np.ndarray]:
+    """And their noisy weights. Each row has noise of its own, so drawing it a pile at a time spends the share once."""
+    passing_keys = []
+    noisy_weights = []
+    for keys, totals in sums.summed(weights, room):
+        rows, values = budget.over_threshold(totals[:, 0], share)
+        passing_keys.append(keys[rows])
+        noisy_weights.append(values)
+    return np.concatenate(passing_keys), np.concatenate(noisy_weights)
+
+
+def _people_by_size(by_person: sparse.csr_array) -> np.ndarray:
     trips = by_person.sum(1)
     size_class = np.minimum(np.log2(trips[trips > 0]).astype(int), SIZE_CLASSES - 1)
-    people = budget.noisy(np.bincount(size_class, minlength=SIZE_CLASSES), TOTAL_SHARE, length=1)
+    return np.bincount(size_class, minlength=SIZE_CLASSES)
+
+
+def _in_trips(values: np.ndarray, whole: float, people_by_size: np.ndarray, budget: Budget) -> np.ndarray:
+    """Scaled so that the whole is about the true total, which a noisy histogram of people by their trips gives."""
+    people = budget.noisy(people_by_size, TOTAL_SHARE, length=1)
     is_sure = people > 3 * budget.deviation(TOTAL_SHARE, length=1)
     least = 2.0 ** np.arange(SIZE_CLASSES)
     # With too few people to tell, each weighs one trip.
@@ -110,52 +153,63 @@ def _in_trips(values: np.ndarray, whole: float, by_person: sparse.csr_array, bud
     return np.maximum(np.rint(values * total / max(whole, 1)), 1)
 
 
-def _visits(tally: Tally, budget: Budget) -> Counts:
-    rows, values = budget.over_threshold(bounded(tally.by_person).sum(0), 1 - TOTAL_SHARE)
-    return Counts(tally.shape, tally.keys[rows], _in_trips(values, values.sum(), tally.by_person[:, rows], budget))
+def _visits(shape: Shape, pieces: Iterable[_Added], budget: Budget, room: Room) -> Counts:
+    keys, values = _passing((added.weights(counts_repeats=True) for added in pieces), 1 - TOTAL_SHARE, budget, room)
+    people_by_size = np.sum([_people_by_size(added.to(keys)) for added in pieces], 0)
+    return Counts(shape, keys, _in_trips(values, values.sum(), people_by_size, budget))
 
 
-def _busy_zones(tally: Tally, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
-    """Keys of one zone, with the period and the extra values, and their noisy weights."""
-    ends, end = distinct(np.concatenate([np.delete(tally.keys, other, 1) for other in (1, 0)]))
-    flow = np.tile(np.arange(len(tally.keys)), 2)
-    by_person = tally.by_person @ sparse.csr_array((np.ones(len(end)), (flow, end)), (len(tally.keys), len(ends)))
-    rows, weights = budget.over_threshold(bounded(by_person, counts_repeats=False).sum(0), ZONES_SHARE)
-    return ends[rows], weights
-
-
-def _pairs_among(ends: np.ndarray, weights: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Of those in one period and with the same extra values, the likeliest, their attraction, and their distance."""
+def _all_pairs(ends: Keys, degrees: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Of those in one period and with the same extra values, and their distance, for some origins at a time."""
     stratum = distinct(ends[:, 1:])[1]
     sizes = np.bincount(stratum)
-    origin = np.repeat(np.arange(len(ends)), sizes[stratum])
-    destination = np.argsort(stratum)[ragged.ranges(ragged.offsets_of(sizes)[stratum], sizes[stratum])]
-    meters = grid.distance_meters(degrees[origin], degrees[destination])
-    steps = meters / meters[meters > 0].min(initial=np.inf)
-    attraction = (weights[origin] * weights[destination]) ** GRAVITY_POWER
-    likeliest = np.argsort(-attraction / (1 + steps) ** 2)[:MOST_PAIRS]
-    distance_class = np.minimum(np.rint(2 * np.log2(1 + steps)), DISTANCE_CLASSES - 1).astype(int)
-    return origin[likeliest], destination[likeliest], attraction[likeliest], distance_class[likeliest]
+    members = np.argsort(stratum)
+    firsts = ragged.offsets_of(sizes)
+    for origins in ragged.pieces_of_size(sizes[stratum], PAIRS_AT_ONCE):
+        own = stratum[origins]
+        origin = np.repeat(origins, sizes[own])
+        destination = members[ragged.ranges(firsts[own], sizes[own])]
+        yield origin, destination, grid.distance_meters(degrees[origin], degrees[destination])
 
 
-def _flows(tally: Tally, budget: Budget) -> Counts:
-    ends, weights = _busy_zones(tally, budget)
+def _pairs_among(ends: Keys, weights: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The likeliest, their attraction, and their distance."""
+    step_meters = min(meters[meters > 0].min(initial=np.inf) for *_, meters in _all_pairs(ends, degrees))
+    best = np.zeros((5, 0))
+    for origin, destination, meters in _all_pairs(ends, degrees):
+        steps = meters / step_meters
+        attraction = (weights[origin] * weights[destination]) ** GRAVITY_POWER
+        best = np.hstack([best, [attraction / (1 + steps) ** 2, origin, destination, attraction, steps]])
+        best = best[:, np.argsort(-best[0])[:MOST_PAIRS]]
+    _, origin, destination, attraction, steps = best
+    distance_class = np.minimum(np.rint(2 * np.log2(1 + steps)), DISTANCE_CLASSES - 1)
+    return origin.astype(int), destination.astype(int), attraction, distance_class.astype(int)
+
+
+def _flows(shape: Shape, pieces: Iterable[_Added], budget: Budget, room: Room) -> Counts:
+    of_ends = (added.to_ends().weights(counts_repeats=False) for added in pieces)
+    ends, weights = _passing(of_ends, ZONES_SHARE, budget, room)
     if not len(ends):
-        return Counts(tally.shape, tally.keys[:0], np.zeros(0))
-    origin, destination, attraction, distance_class = _pairs_among(ends, weights, tally.shape.zones.centers(ends[:, 0]))
+        return Counts(shape, np.zeros((0, ends.shape[1] + 1), np.int64), np.zeros(0))
+    origin, destination, attraction, distance_class = _pairs_among(ends, weights, shape.zones.centers(ends[:, 0]))
     keys = np.column_stack([ends[origin, 0], ends[destination]])
-    with_empty_row = sparse.hstack([tally.by_person, sparse.csr_array((tally.by_person.shape[0], 1))], "csr")
-    by_person = with_empty_row[:, rows_among(tally.keys, keys)]
+    true_values = np.zeros(len(keys))
+    people_by_size = np.zeros(SIZE_CLASSES)
+    for by_person in (added.to(keys) for added in pieces):
+        true_values += bounded(by_person).sum(0)
+        people_by_size += _people_by_size(by_person)
     share = 1 - ZONES_SHARE - TOTAL_SHARE
-    values = budget.noisy(bounded(by_person).sum(0), share)
+    values = budget.noisy(true_values, share)
 
     slopes = np.bincount(distance_class, attraction * values) / (np.bincount(distance_class, attraction**2) + 1)
     expected = np.maximum(attraction * slopes[distance_class], 0) / budget.deviation(share)
     needed = np.select([expected >= least for least in DEVIATIONS_TO_PASS], list(DEVIATIONS_TO_PASS.values()))
     passes = values > needed * budget.deviation(share)
     whole = max(values.sum(), values[passes].sum())
-    return Counts(tally.shape, keys[passes], _in_trips(values[passes], whole, by_person, budget))
+    return Counts(shape, keys[passes], _in_trips(values[passes], whole, people_by_size, budget))
 
 
-def private(tally: Tally, epsilon: float, delta: float | None) -> Counts:
-    return (_flows if tally.shape.kind == "flows" else _visits)(tally, _budget(epsilon, delta or DELTA))
+def private(shape: Shape, tallies: Iterable[Tally], epsilon: float, delta: float | None, room: Room) -> Counts:
+    """Nobody may be in two tallies."""
+    pieces = room.kept(_Added(tally.keys, tally.by_person) for tally in tallies)
+    return (_flows if shape.kind == "flows" else _visits)(shape, pieces, _budget(epsilon, delta or DELTA), room)

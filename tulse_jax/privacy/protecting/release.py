@@ -3,35 +3,37 @@
 import dataclasses
 import hashlib
 import secrets
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
 import numpy as np
 import pyarrow as pa
 from etils import epath
 
-from tulse_jax.data.load import Loaded, Whole, loaded
+from tulse_jax.core.piles import Piles
+from tulse_jax.core.tables import evenly_cut
+from tulse_jax.data.load import Loaded, loaded
 from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import DataSettings, ReadSettings
-from tulse_jax.privacy.protecting import counts, layouts, statement
+from tulse_jax.privacy.protecting import counts, identifiers, layouts, statement
 from tulse_jax.privacy.protecting.chain import Chain
-from tulse_jax.privacy.protecting.records import Protected, Surroundings, applied
+from tulse_jax.privacy.protecting.raw import Raw
+from tulse_jax.privacy.protecting.records import Protected, Surroundings, applied_in_pieces
 from tulse_jax.privacy.settings import ReleaseSettings
+
+ROWS_AT_ONCE = 2**19
+"""Whatever the input and the memory limit, so that a file's row groups tell nothing of either."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Release:
-    table: pa.Table
-    key: pa.Table | None
-    """Which identifier is whose. Counts have none."""
+    tables: Iterator[pa.Table]
+    key: Iterator[pa.Table] | None
+    """Which identifier is whose, if that was asked. Counts have none."""
+    rows: int
+    records: int | None
     statement: str
     """What was applied, and what stays exact."""
-
-
-def _identifiers(count: int, secret: bytes) -> pa.Array:
-    """From a hash: a random generator's raw output would give away its state, and so the noise."""
-    digits = hashlib.shake_256(secret).hexdigest(10 * count).encode()
-    # The letter keeps a spreadsheet from reading 12e345 as a number.
-    return pa.array(np.char.add(b"x", np.frombuffer(digits, "S20"))).cast(pa.string())
 
 
 def opened(
@@ -49,41 +51,69 @@ def opened(
 
 
 def _of_records(
-    data: Whole,
-    protected: Protected,
+    pieces: Iterable[Protected],
+    raw: Raw,
+    chain: Chain,
     settings: ReleaseSettings,
+    around: Surroundings,
     secret: bytes,
-    random: np.random.Generator,
-    timezone: str,
-) -> tuple[pa.Table, pa.Table]:
-    records, source, version = protected
-    names = {"trajectory": _identifiers(len(records), b"trajectory" + secret)}
-    if settings.pseudonyms:  # A person's n-th dummies make up one more person.
-        versions = version.max() + 1
-        pseudonyms = _identifiers(len(data.users) * versions, b"user" + secret)
-        names = {"user": pseudonyms.take(records.user * versions + version)} | names
-    originals = {
-        "original_user": data.users.take(records.user),
-        "original_trajectory": data.names.take(source),
-        "is_dummy": version > 0,
-    }
-    order = random.permutation(len(records))
+    with_key: bool,
+) -> Release:
+    """In the order of their identifiers, which is random over the whole release."""
+    versions = chain.versions
     layout = layouts.of_trips if settings.layout == "trips" else layouts.of_points
-    table = layout(records.take(order), {name: column.take(order) for name, column in names.items()}, data, timezone)
-    return table, pa.table(names | originals)
+    kept_columns = layouts.KeptColumns(raw.extra_values)
+    key = identifiers.Key(raw, versions) if with_key else None
+    piles = Piles(raw.room.holding(raw.points * versions))
+    rows = 0
+    count = 0
+    real_points = 0
+    for piece in pieces:
+        records, _, version = piece
+        own = identifiers.drawn(count + np.arange(len(records)), b"trajectory" + secret)
+        names = {"trajectory": identifiers.spelled(own)}
+        if settings.pseudonyms:  # A person's n-th dummies make up one more person.
+            people = identifiers.drawn(records.user * versions + version, b"user" + secret, versions)
+            names = {"user": identifiers.spelled(people)} | names
+        if key:
+            key.add(piece, names)
+        table = layout(
+            records, names | {"rank": pa.array(identifiers.leading_bits(own))}, raw.timeline, around.timezone
+        )
+        piles.deal_by_hash(kept_columns.noted(table), table["rank"].to_numpy())
+        rows += len(table)
+        count += len(records)
+        real_points += int(records.lengths[version == 0].sum())
+    # The sort is stable, so a trajectory's points keep their order.
+    ordered = (
+        pile.drop_columns("rank").take(np.argsort(pile["rank"].to_numpy(), kind="stable")) for pile in piles.drained()
+    )
+    return Release(
+        evenly_cut(kept_columns.spelled(ordered), ROWS_AT_ONCE),
+        evenly_cut(key.tables(), ROWS_AT_ONCE) if key else None,
+        rows,
+        count,
+        statement.of_records(real_points, count // versions, chain, settings, around, raw),
+    )
 
 
-def release(data: Whole, chain: Chain, settings: ReleaseSettings, around: Surroundings) -> Release:
+def _of_counts(pieces: Iterable[Protected], raw: Raw, chain: Chain, around: Surroundings) -> Release:
+    kept_columns = layouts.KeptColumns(raw.extra_values)
+    tables = raw.room.store()
+    rows = 0
+    total = 0
+    for found in counts.counted_in_pieces((piece.records for piece in pieces), chain, around, raw.room):
+        tables.append(kept_columns.noted(layouts.of_counts(found)))
+        rows += len(found.values)
+        total += int(found.values.sum())
+    said = statement.of_counts(total, chain, around, raw)
+    return Release(evenly_cut(kept_columns.spelled(tables), ROWS_AT_ONCE), None, rows, None, said)
+
+
+def release(raw: Raw, chain: Chain, settings: ReleaseSettings, around: Surroundings, with_key: bool) -> Release:
     secret = secrets.token_bytes(32) if settings.seed is None else str(settings.seed).encode()
     random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
-    real = data.trajectories
-    order = np.lexsort((real.signatures(), real.start_us, real.user))  # Names may follow the order of the input's rows.
-    protected = applied(real.take(order), chain, random, around)
-    protected = protected._replace(source=order[protected.source])
+    pieces = applied_in_pieces(raw.pieces, chain, random, around, raw.room)
     if chain.counting:
-        found = counts.counted(protected.records, chain, around)
-        table = layouts.of_counts(found, data.extra_values)
-        events = len(found.shape.events(real)[1])
-        return Release(table, None, statement.of_counts(table, events, chain, around, data))
-    table, key = _of_records(data, protected, settings, secret, random, around.timezone)
-    return Release(table, key, statement.of_records(protected, chain, settings, around, data))
+        return _of_counts(pieces, raw, chain, around)
+    return _of_records(pieces, raw, chain, settings, around, secret, with_key)

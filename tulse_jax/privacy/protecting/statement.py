@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from tulse_jax.core import ragged
-from tulse_jax.data.load import Whole
-from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.privacy.protecting import mechanisms
+from tulse_jax.privacy.protecting import counts, mechanisms
 from tulse_jax.privacy.protecting.chain import Chain
 from tulse_jax.privacy.protecting.layouts import COUNT_COLUMNS
-from tulse_jax.privacy.protecting.records import Protected, Surroundings
+from tulse_jax.privacy.protecting.raw import Raw
+from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.settings import DELTA, Protection, ReleaseSettings
 from tulse_jax.privacy.zones import Cells, Polygons
+from tulse_jax.raw.trajectories import Trajectories
 
 CHANGED_BY = {"positions": {"cells", "noise", "rare_places"}, "times": {"times", "no_dates"}}
 SEE_POSITIONS = ("cells", "rare_places", "trim", "min_people")
@@ -24,7 +23,7 @@ def _most_points(real: Trajectories, earlier: Sequence[Protection], has_users: b
     lengths = np.minimum(real.lengths, 2) if any(step.mechanism == "ends" for step in earlier) else real.lengths
     most_trips = min((step.trips for step in earlier if step.trips), default=len(real))
     lengths = lengths * (ragged.rank_within(real.user, -lengths) < most_trips)
-    return int((np.bincount(real.user, lengths) if has_users else lengths).max())
+    return int((np.bincount(real.user - real.user.min(), lengths) if has_users else lengths).max())
 
 
 def _budget(most: int, meters: float, has_users: bool) -> str:
@@ -90,37 +89,38 @@ def steps_in_words(chain: Chain, around: Surroundings) -> list[str]:
     return [f"{step.mechanism}: {_done(step, around)}." for step in chain.steps]
 
 
-def _of_noise(chain: Chain, data: Whole) -> str:
+def _of_noise(chain: Chain, raw: Raw) -> str:
     first = chain.names.index("noise")
     for name in set(SEE_POSITIONS).intersection(chain.names[:first]):
         return f"The noise carries no guarantee, since {name} saw the true positions before it."
-    most = _most_points(data.trajectories, chain.steps[:first], data.has_users)
-    return _budget(most, chain.steps[first].meters or 0, data.has_users)
+    most = max(_most_points(real, chain.steps[:first], raw.has_users) for real in raw.real())
+    return _budget(most, chain.steps[first].meters or 0, raw.has_users)
 
 
-def of_records(protected: Protected, chain: Chain, settings: ReleaseSettings, around: Surroundings, data: Whole) -> str:
-    real = data.trajectories
+def of_records(
+    points: int, trajectories: int, chain: Chain, settings: ReleaseSettings, around: Surroundings, raw: Raw
+) -> str:
+    """Of a release with so many real points and trajectories."""
     lines = [f"Applied {line}" for line in steps_in_words(chain, around)]
     if "noise" in chain.names:
-        lines.append(_of_noise(chain, data))
-    lengths = protected.records.lengths[protected.version == 0]
-    if removed := len(real.cell) - lengths.sum():
+        lines.append(_of_noise(chain, raw))
+    if removed := raw.points - points:
         lines.append(
-            f"Removed {removed:,} of {len(real.cell):,} points, and {len(real) - len(lengths):,} whole trajectories."
+            f"Removed {removed:,} of {raw.points:,} points, and {raw.trajectories - trajectories:,} whole trajectories."
         )
     if settings.seed is not None:
         lines.append("Whoever learns or guesses --seed can undo all that was drawn at random.")
     values = " and ".join(name for name, steps in CHANGED_BY.items() if steps.isdisjoint(chain.names))
     exact = [f"the {values} of every real trajectory" if values and "dummies" in chain.names else values]
-    exact += [f"the column {name}" for name in data.extra_values]
+    exact += [f"the column {name}" for name in raw.extra_values]
     grouping = ", and which trajectories are one person's" if settings.pseudonyms else ""
     exact.append(f"which points make up a trajectory, and their order{grouping}")
-    if data.extra_values:
+    if raw.extra_values:
         lines.append("A kept column is not protected: a station's name gives its place away, and a code its person.")
     return "\n".join([*lines, f"Stays exact: {'; '.join(filter(None, exact))}."])
 
 
-def of_counts(table: pa.Table, events: int, chain: Chain, around: Surroundings, data: Whole) -> str:
+def of_counts(total: int, chain: Chain, around: Surroundings, raw: Raw) -> str:
     last = chain.steps[-1]
     unit = COUNT_COLUMNS[str(last.mechanism)]
     lines = [f"Applied {line}" for line in steps_in_words(chain, around)]
@@ -131,9 +131,11 @@ def of_counts(table: pa.Table, events: int, chain: Chain, around: Surroundings, 
         )
         lines.append("Each run draws new noise, and each table that you share spends epsilon again.")
     else:
-        lines.append(f"The rows hold {np.sum(table[unit].to_numpy()) / events:.1%} of the {events:,} {unit}.")
+        shape = counts.shape_of(chain, around)
+        events = sum(len(shape.events(real)[1]) for real in raw.real())
+        lines.append(f"The rows hold {total / events:.1%} of the {events:,} {unit}.")
         exact = ["the larger counts" if last.average_below else "the counts"]
-        exact += [f"the column {name}" for name in data.extra_values]
+        exact += [f"the column {name}" for name in raw.extra_values]
         lines.append(
             f"Stays exact: {'; '.join(exact)}. Whoever knows everybody else's trips, or holds a second table that "
             "overlaps this one, can subtract them."
