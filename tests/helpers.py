@@ -14,9 +14,10 @@ import shapely
 import tulse_jax
 from tulse_jax.api import methods
 from tulse_jax.api.train import context_of
-from tulse_jax.core import storage
+from tulse_jax.core import piles, storage
 from tulse_jax.data import grid
 from tulse_jax.data.parts import OnDisk
+from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
 from tulse_jax.training.trainer import Trainer
 
@@ -53,6 +54,14 @@ def as_points(trajectories):
             **{name: pa.compute.list_flatten(trajectories[name]) for name in ("latitude", "longitude")},
         }
     )
+
+
+@contextlib.contextmanager
+def pieces_of(points):
+    """As under a memory limit that is far below the least allowed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(piles, "PIECE_POINTS_PER_MB", points / ReadSettings().memory_limit_mb)
+        yield
 
 
 def linking_data(workdir):

@@ -27,7 +27,7 @@ def released(data, mechanism, **settings):
 @given(chains, st.integers(2, 6), st.sampled_from([None, "purpose"]), st.sampled_from(["points", "trips"]))
 def test_each_record_is_shared_by_k_people(before, k, keep, layout):
     chain = [*before, "cells:meters=50000", "times:hours=24", f"min_people:k={k}"]
-    found = released(TRIPS, chain, keep=keep, layout=layout)
+    found = released(commutes(200), chain, keep=keep, layout=layout)
     values = [name for name in found if not name.startswith(("trajectory", "original", "is_dummy"))]
     records = found.groupby(["original_user", "trajectory"])[values].agg(tuple).reset_index()
     assert ("purpose" in values) == bool(keep)

@@ -105,7 +105,7 @@ def _samples(pieces: Iterable[Protected], growth: float, random: np.random.Gener
 def _with_dummies(
     pieces: Iterable[Protected], step: Protection, random: np.random.Generator, around: Surroundings, room: Room
 ) -> Iterator[Protected]:
-    """Dummies borrow from other tracks. Within a piece, that would show whose neighbours in the input those are."""
+    """Dummies borrow from other tracks. If those were of one piece, the release would show who is in it."""
     growth = (dummy_sets.candidates(step, around.filter_detector) + 1) / DUMMIED_PIECES
     dealing, drawing = random.spawn(2)
     samples = _samples(pieces, growth, dealing, room)
@@ -116,7 +116,7 @@ def _with_dummies(
             if samples.count == 1:
                 raise
             raise TooLittleData(
-                f"{error} That is within one of {samples.count:,} samples of the data: --memory_limit_mb sets their size."
+                f"{error} That is in one of {samples.count:,} samples of the data. Raise --memory_limit_mb for fewer."
             ) from error
         row, version = np.divmod(np.arange(len(sets)), len(sets) // len(real))
         yield Protected(sets, source[row], version)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tulse_jax.core import ragged
+from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.protecting import counts, mechanisms
 from tulse_jax.privacy.protecting.chain import Chain
 from tulse_jax.privacy.protecting.layouts import COUNT_COLUMNS
@@ -12,7 +13,6 @@ from tulse_jax.privacy.protecting.raw import Raw
 from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.settings import DELTA, Protection, ReleaseSettings
 from tulse_jax.privacy.zones import Cells, Polygons
-from tulse_jax.raw.trajectories import Trajectories
 
 CHANGED_BY = {"positions": {"cells", "noise", "rare_places"}, "times": {"times", "no_dates"}}
 SEE_POSITIONS = ("cells", "rare_places", "trim", "min_people")
