@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pytest
-from helpers import as_points, dataset_in, prepared, stored
+from helpers import as_points, dataset_in, pieces_of, prepared, stored
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,7 +20,7 @@ import tulse_jax
 from tulse_jax import InputError
 from tulse_jax.core import piles, storage
 from tulse_jax.data import published, shards
-from tulse_jax.data.reader import points, text
+from tulse_jax.data.reader import text
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
 
@@ -123,10 +123,11 @@ def test_a_copied_track_is_never_on_both_sides(split_seed):
     assert manifest["parts"]["spare"]["trajectories"] > 0
 
 
-def test_a_user_past_the_limit_is_refused(city, monkeypatch):
-    monkeypatch.setattr(points, "_USER_POINTS_PER_MB", 0.02)
-    with pytest.raises(InputError, match=r"has over 40\.0 points.*--memory_limit_mb"):
+def test_a_user_past_the_limit_is_refused_and_one_at_it_is_not(city):
+    with pieces_of(8), pytest.raises(InputError, match=r"'simulated-000000' has over 80 points.*--memory_limit_mb"):
         prepared(city)
+    with pieces_of(9):
+        assert prepared(city)[0]["users"] == 12
 
 
 def test_other_data_or_settings_never_reuse_the_shards(city, tmp_path):

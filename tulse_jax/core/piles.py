@@ -20,6 +20,8 @@ import pyarrow as pa
 from tulse_jax.core import ragged
 
 PIECE_POINTS_PER_MB = 250
+SAMPLED_ROWS_PER_PILE = 100
+"""Enough to find bounds that make piles even to about a tenth."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tulse_jax.core import ragged
-from tulse_jax.core.piles import Piles, Room
-
-SAMPLED_ROWS_PER_PILE = 100
+from tulse_jax.core.piles import SAMPLED_ROWS_PER_PILE, Piles, Room
 
 
 def _table(rows: np.ndarray) -> pa.Table:

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from tulse_jax.core import ragged
+from tulse_jax.core.piles import Piles, Room
 from tulse_jax.data.clock import DAY_SECONDS, SECOND_US
 from tulse_jax.data.trajectories import Trajectories
 
@@ -39,17 +41,19 @@ POISSON_BOUND = 1.5
 SAMPLED_POSITIONS = 200_000
 SAMPLED_TRAJECTORIES = 1_000_000
 
-_POINTS = """CREATE TABLE point_keys (
+_TABLES = """
+CREATE TABLE positions (position INT);
+CREATE TABLE sampled (position INT, id INT);
+CREATE TABLE shapes (id INT, user_index INT, start_us BIGINT, shape BIGINT);
+CREATE TABLE matched (
     key BIGINT, position INT, second INT, is_new_time BOOLEAN, is_arrival BOOLEAN,
-    id INT, user_index INT, points INT)"""
-_SHAPES = "CREATE TABLE shapes (id INT, user_index INT, start_us BIGINT, shape BIGINT)"
+    id INT, user_index INT, points INT, sharers INT)
+"""
 
 # Each step makes a table of its own, since large steps in one query would have to share the memory limit.
 _MATCHED = """
-CREATE TABLE repeated AS SELECT key, count(*) AS sharers FROM point_keys GROUP BY key HAVING sharers > 1;
-CREATE TABLE matched AS SELECT * FROM point_keys JOIN repeated USING (key);
 CREATE TABLE visits AS
-    SELECT position, count(*) AS visits FROM point_keys SEMI JOIN matched USING (position) GROUP BY position;
+    SELECT position, count(*) AS visits FROM positions SEMI JOIN matched USING (position) GROUP BY position;
 CREATE TABLE twins AS
     SELECT id, user_index, min(id) OVER alike AS first_id, count(*) OVER alike AS size
     FROM shapes SEMI JOIN matched USING (id) WINDOW alike AS (PARTITION BY user_index, shape, start_us) QUALIFY size > 1
@@ -63,7 +67,7 @@ FROM (SELECT tick - lag(tick) OVER (PARTITION BY user_index, shape ORDER BY tick
 _TWIN_PAIRS = "SELECT id, first_id AS other_id, user_index, user_index AS other_user FROM twins WHERE id <> first_id"
 _RECURRING_SHARE = """
 SELECT (coalesce(sum(trips) FILTER (trips > 1), 0) + 1) / (coalesce(sum(trips), 0) + 1)
-FROM (SELECT count(DISTINCT id) AS trips FROM point_keys WHERE position % $stride = 0 GROUP BY position)
+FROM (SELECT count(DISTINCT id) AS trips FROM sampled GROUP BY position)
 """
 _PAIRS = f"""
 WITH neighbours AS (
@@ -98,11 +102,12 @@ def _position_keys(trajectories: Trajectories) -> np.ndarray:
 class CopyFinder:
     """Takes the trajectories a partition at a time, and spills to disk."""
 
-    def __init__(self, database: "duckdb.DuckDBPyConnection") -> None:
+    def __init__(self, database: "duckdb.DuckDBPyConnection", room: Room) -> None:
         self._database = database
+        self._by_key = Piles(room)
         self._points_by_second = np.zeros(DAY_SECONDS, np.int64)
         self._trajectories = 0
-        database.execute(f"{_POINTS}; {_SHAPES}")
+        database.execute(_TABLES)
 
     def add(self, trajectories: Trajectories, first_id: int, first_user: int) -> None:
         row = trajectories.trajectory_index
@@ -114,11 +119,11 @@ class CopyFinder:
             "second": second,
             "is_new_time": ragged.changes(row, trajectories.time_us),
             "is_arrival": ragged.changes(row, position),
-            "id": row + first_id,
-            "user_index": trajectories.user[row] + first_user,
-            "points": trajectories.lengths[row],
+            "id": (row + first_id).astype(np.int32),
+            "user_index": (trajectories.user + first_user).astype(np.int32)[row],
+            "points": trajectories.lengths.astype(np.int32)[row],
         }
-        self._database.from_arrow(pa.table(columns)).insert_into("point_keys")
+        self._by_key.deal_by_hash(pa.table(columns), columns["key"])
         elapsed_us = trajectories.time_us - trajectories.start_us[row]
         shapes = {
             "id": np.arange(len(trajectories)) + first_id,
@@ -129,6 +134,19 @@ class CopyFinder:
         self._database.from_arrow(pa.table(shapes)).insert_into("shapes")
         self._points_by_second += np.bincount(second, minlength=DAY_SECONDS)
         self._trajectories += len(trajectories)
+
+    def _match(self, points: int) -> None:
+        """Few points are repeated, and one pile at a time finds them far faster than the database would."""
+        stride = ragged.stride_for(points, SAMPLED_POSITIONS)
+        for pile in self._by_key.drained():
+            key = pile["key"].to_numpy()
+            keys, sharers = np.unique(key, return_counts=True)
+            repeated = pc.index_in(key, pa.array(keys[sharers > 1]))
+            matched = pile.append_column("sharers", pc.take(sharers[sharers > 1], repeated)).drop_null()
+            sampled = pile.select(["position", "id"]).filter(pile["position"].to_numpy() % stride == 0)
+            for name, table in {"matched": matched, "sampled": sampled, "positions": pile.select(["position"])}.items():
+                self._database.from_arrow(table).insert_into(name)
+        self._database.execute(_MATCHED)
 
     def _holds_trips_twice(self) -> bool:
         """Whether a user's equal trajectories are more common than both chance and habit would make them."""
@@ -145,12 +163,11 @@ class CopyFinder:
         seconds = np.flatnonzero(self._points_by_second)
         if not len(seconds):
             return dict.fromkeys(("id", "other_id", "user_index", "other_user"), np.zeros(0, np.int32))
-        database.execute(_MATCHED)
-        database.register("clock_times", pa.table({"second": seconds, "at_that_time": self._points_by_second[seconds]}))
         points = int(self._points_by_second.sum())
+        self._match(points)
+        database.register("clock_times", pa.table({"second": seconds, "at_that_time": self._points_by_second[seconds]}))
         tick_seconds = np.gcd.reduce(np.append(seconds - seconds[0], DAY_SECONDS))
-        sampling = {"stride": ragged.stride_for(points, SAMPLED_POSITIONS)}
-        [(recurring_share,)] = database.execute(_RECURRING_SHARE, sampling).fetchall()
+        [(recurring_share,)] = database.execute(_RECURRING_SHARE).fetchall()
         facts = {
             "points": points,
             "trajectories": self._trajectories,
@@ -165,7 +182,7 @@ class CopyFinder:
     def groups(self) -> tuple[np.ndarray, np.ndarray, int]:
         """The trajectories with a copy, the group of each, and how many users share a track with another."""
         pairs = self._pairs()
-        for table in ("point_keys", "shapes", "repeated", "matched", "visits", "twins"):
+        for table in ("positions", "sampled", "shapes", "matched", "visits", "twins"):
             self._database.execute(f"DROP TABLE IF EXISTS {table}")
         copies, ends = np.unique(np.stack([pairs["id"], pairs["other_id"]]), return_inverse=True)
         graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(copies),) * 2)

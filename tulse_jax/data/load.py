@@ -93,7 +93,7 @@ class Loaded:
 
     def whole(self, with_copies: bool = False, ties_in_file_order: bool = False) -> Whole:
         parts: list[Segmented] = []
-        finder = CopyFinder(self.database)
+        finder = CopyFinder(self.database, self.points.room)
         with_copies = with_copies and self.points.layout.timeline.is_linear
         for found in self.partitions(ties_in_file_order):
             first_user = sum(len(part.users) for part in parts)

@@ -14,6 +14,7 @@ from pyarrow import feather
 
 from tulse_jax.core import ragged, storage
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.piles import Room
 from tulse_jax.data import clock, shards, usage
 from tulse_jax.data.copies import CopyFinder
 from tulse_jax.data.glance import Glance
@@ -63,7 +64,7 @@ def write_shards(
         with spilling_database(scratch, reading.memory_limit_mb) as database:
             points = Points(database, scratch, source, reading, settings.box_degrees())
             method = _split_method(points, settings)
-            finder = CopyFinder(database)
+            finder = CopyFinder(database, points.room)
             filters = settings
             if method == "given":  # Whoever made the split has chosen its users.
                 filters = dataclasses.replace(settings, min_points=0, min_trajectories=0)
@@ -76,7 +77,7 @@ def write_shards(
         split = _split(method, staged, settings)
         part = _assign(split, staged)
         _TREATMENT_OF_COPIES.get(method, keep_copies_on_one_side)(part, copies, group)
-        users, parts, unserved_points = _write(staged, part, scratch)
+        users, parts, unserved_points = _write(staged, part, scratch, points.room)
         _refuse_useless(len(users), parts, staged, split, settings)
 
         storage.make_private_folder(folder)
@@ -179,7 +180,7 @@ def _assign(split: Split, staged: _Staged) -> np.ndarray:
     return np.concatenate([split.assign(*(t[name].to_numpy() for name in columns)) for t in staged.tables(*columns)])
 
 
-def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str], dict[str, Any], int]:
+def _write(staged: _Staged, part: np.ndarray, scratch: Path, room: Room) -> tuple[list[str], dict[str, Any], int]:
     """The users, the counts of each part, and the points that no part takes."""
     counts: dict[Part, Counter[str]] = {each: Counter() for each in Part}
     for table in staged.tables("id", "length", "points"):
@@ -191,16 +192,14 @@ def _write(staged: _Staged, part: np.ndarray, scratch: Path) -> tuple[list[str],
             )
     users = []
     writers = {
-        each: shards.ShardWriter(
-            scratch, staged.schema, each.name.lower(), counts[each]["trajectories"], counts[each]["points"]
-        )
+        each: shards.ShardWriter(scratch, room, each.name.lower(), counts[each]["trajectories"], counts[each]["points"])
         for each in STORED_PARTS
     }
     for path, table in zip(staged.paths, staged.tables(*staged.schema.names), strict=True):
         parts = part[table["id"].to_numpy()]
         users += pc.unique(table["user"].filter(parts != Part.UNSERVED)).to_pylist()
         for each, writer in writers.items():
-            writer.write(table.filter(parts == each).combine_chunks())
+            writer.write(table, np.flatnonzero(parts == each))
         path.unlink()
     for writer in writers.values():
         writer.finish()

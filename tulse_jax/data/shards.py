@@ -15,6 +15,7 @@ from etils import epath
 
 from tulse_jax.core import storage, tables
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.piles import Piles, Room
 from tulse_jax.core.settings import declarations
 from tulse_jax.data.clock import Timeline
 from tulse_jax.data.reader.columns import has_coordinates, timeline_of
@@ -47,31 +48,24 @@ def host_rows(rows: int, host: Host) -> slice:
 class ShardWriter:
     """Deals trajectories round the shards of one part, so that each shard is a fair sample of it.
 
-    Rows wait in plain Arrow files. Open Parquet writers would hold a footer for every small piece.
+    Rows wait in piles. Open Parquet writers would hold a footer for every small piece.
     """
 
-    def __init__(self, scratch: Path, schema: pa.Schema, part: str, trajectories: int, points: int) -> None:
+    def __init__(self, scratch: Path, room: Room, part: str, trajectories: int, points: int) -> None:
         count = max(math.ceil(points / SHARD_POINTS), math.ceil(trajectories / SHARD_TRAJECTORIES))
         self.paths = [scratch / shard_name(part, number) for number in range(min(count, trajectories))]
-        self._schema = schema
+        self._piles = Piles(room, max(1, len(self.paths)))
         self._written = 0
 
-    def write(self, table: pa.Table) -> None:
-        shards = len(self.paths)
-        for batch in table.to_batches():
-            for row in range(min(shards, len(batch))):
-                with self.paths[(self._written + row) % shards].with_suffix(".rows").open("ab") as file:
-                    file.write(batch.take(np.arange(row, len(batch), shards)).serialize())
-            self._written += len(batch)
+    def write(self, table: pa.Table, rows: np.ndarray) -> None:
+        if len(rows):
+            self._piles.deal(table.take(rows), (self._written + np.arange(len(rows))) % len(self.paths))
+            self._written += len(rows)
 
     def finish(self) -> None:
-        for path in self.paths:
-            waiting = path.with_suffix(".rows")
-            messages = pa.ipc.MessageReader.open_stream(waiting.read_bytes())
-            table = pa.Table.from_batches(pa.ipc.read_record_batch(message, self._schema) for message in messages)
-            options = {"use_dictionary": ["user"], "write_statistics": False, "write_page_checksum": True}
-            pq.write_table(table.combine_chunks(), path, ROW_GROUP_TRAJECTORIES, **options)
-            waiting.unlink()
+        options = {"use_dictionary": ["user"], "write_statistics": False, "write_page_checksum": True}
+        for path, table in zip(self.paths, self._piles.drained(), strict=True):
+            pq.write_table(table, path, ROW_GROUP_TRAJECTORIES, **options)
 
 
 def write_extra_values(folder: epath.Path, extra_values: Mapping[str, pa.Table]) -> None:

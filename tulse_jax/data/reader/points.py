@@ -11,13 +11,13 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.piles import Room
 from tulse_jax.data.clock import DAY_US, Timeline, iso
 from tulse_jax.data.grid import wrap_degrees
 from tulse_jax.data.reader import checks, columns, loading, sources, values, zones
+from tulse_jax.data.reader.sorting import sorted_groups
 from tulse_jax.data.reader.values import Lack
 from tulse_jax.data.settings import ReadSettings
 
@@ -41,9 +41,8 @@ SELECT fault, count(*) AS "rows", min(time_text) AS time_text, count(*) - count(
 FROM judged GROUP BY fault ORDER BY fault
 """
 
-# Shares of the memory limit.
 _DATABASE_SHARE = 0.27
-_USER_POINTS_PER_MB = 2500
+"""Of the memory limit."""
 
 
 @contextlib.contextmanager
@@ -216,29 +215,11 @@ class Points:
         }
         extras = [f"{values.code_of(role)} AS {role}" for role in columns.extras_among(self.columns)]
         varying = [key for key, present in keys.items() if present] + ["time_us"] * (not is_linear)
-        query = f"SELECT {', '.join([*varying, position, *extras])} FROM judged WHERE fault = 0 ORDER BY ALL"
+        key = "user" if "user" in self.columns else "trajectory"
         limit_mb = self._settings.memory_limit_mb
-        with self._database.cursor() as cursor:
-            batches = cursor.sql(query).to_arrow_reader(self.room.piece_points)
-            for table in _whole_groups(batches, "user" if "user" in self.columns else "trajectory", limit_mb):
-                yield _with_absent_columns(table)
-
-
-def _whole_groups(batches: pa.RecordBatchReader, key: str, limit_mb: int) -> Iterator[pa.Table]:
-    pending = batches.schema.empty_table()
-    for batch in batches:
-        pending = pa.concat_tables([pending, pa.table(batch)])
-        last = pending[key][-1]
-        if complete := pc.index(pending[key], last).as_py():
-            yield pending[:complete]
-            pending = pending[complete:]
-        if len(pending) > _USER_POINTS_PER_MB * limit_mb:
-            raise InputError(
-                f"The {key} {last.as_py()!r} has over {_USER_POINTS_PER_MB * limit_mb:,} points, more than "
-                f"fit in --memory_limit_mb={limit_mb}. Raise it."
-            )
-    if len(pending):
-        yield pending
+        return map(
+            _with_absent_columns, sorted_groups(self._database, [*varying, position, *extras], key, self.room, limit_mb)
+        )
 
 
 def _with_absent_columns(table: pa.Table) -> pa.Table:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Integer
 
+from tulse_jax.core import ragged
 from tulse_jax.core.errors import TooLittleData
 from tulse_jax.core.piles import Piles, Room
 from tulse_jax.data import grid
@@ -91,13 +92,18 @@ def _only_shared(
 
 
 def _samples(pieces: Iterable[Protected], growth: float, random: np.random.Generator, room: Room) -> Piles:
-    """Even, random samples of all the trajectories, each small enough to grow so many times."""
+    """Even, random samples of all the trajectories, each small enough to grow so many times.
+
+    They are dealt round the piles, and each turn starts at a random one.
+    """
     pieces = room.kept(pieces)
     trajectories, points = np.sum([(len(piece.records), len(piece.records.cell)) for piece in pieces], 0).tolist()
     piles = Piles(room, min(trajectories, room.holding(round(points * growth)).pieces))
+    salt = random.integers(2**63)
     dealt = 0
     for piece in pieces:
-        piles.deal(piece.to_table(), (dealt + random.permutation(len(piece.records))) % piles.count)
+        turn, place = np.divmod(dealt + np.arange(len(piece.records)), piles.count)
+        piles.deal(piece.to_table(), (place + ragged.mix(salt, turn) % piles.count) % piles.count)
         dealt += len(piece.records)
     return piles
 
@@ -107,11 +113,10 @@ def _with_dummies(
 ) -> Iterator[Protected]:
     """Dummies borrow from other tracks. If those were of one piece, the release would show who is in it."""
     growth = (dummy_sets.candidates(step, around.filter_detector) + 1) / DUMMIED_PIECES
-    dealing, drawing = random.spawn(2)
-    samples = _samples(pieces, growth, dealing, room)
+    samples = _samples(pieces, growth, random, room)
     for real, source, _ in map(Protected.from_table, samples.drained()):
         try:
-            sets = dummy_sets.with_dummies(real, step, real, drawing, around.filter_detector)
+            sets = dummy_sets.with_dummies(real, step, real, random, around.filter_detector)
         except TooLittleData as error:
             if samples.count == 1:
                 raise
