@@ -34,6 +34,13 @@ def test_each_pile_gets_its_rows_in_their_order(room, deals):
     assert [pile["name"].to_pylist() for pile in piles.drained()] == expected
 
 
+def test_piles_that_get_nothing_take_no_disk(tmp_path):
+    table = pa.table({"name": ["somebody"] * 10_000})
+    piles = Piles(Room(folder=tmp_path), 200)
+    piles.deal(table, np.full(len(table), 199))
+    assert table.nbytes < piles._file.tell() < 1.1 * table.nbytes
+
+
 @given(pieces)
 def test_rows_come_in_order(room, given_rows):
     found = [row for rows in sums.in_order(given_rows, room) for row in rows.tolist()]

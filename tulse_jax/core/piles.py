@@ -3,8 +3,8 @@
 The files have no name: no other process can open them, and they are gone when this one ends, however it does.
 """
 
+import array
 import dataclasses
-import itertools
 import math
 import os
 import pickle
@@ -87,6 +87,7 @@ class Piles:
         self.count = count or room.pieces
         self._file = _nameless_file(self, room) if self.count > 1 else None
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
+        self._batch_piles = array.array("i")
         self._only_pile: list[pa.Table] = []
 
     def deal(self, table: pa.Table, pile: np.ndarray) -> None:
@@ -99,8 +100,12 @@ class Piles:
             return
         narrow = pile.astype(np.min_scalar_type(self.count))  # NumPy sorts those by radix.
         [rows] = table.take(np.argsort(narrow, kind="stable")).combine_chunks().to_batches()
-        for first, end in itertools.pairwise(ragged.offsets_of(np.bincount(narrow, minlength=self.count)).tolist()):
-            self._writer.write_batch(rows[first:end])
+        sizes = np.bincount(narrow)
+        firsts = ragged.offsets_of(sizes)
+        # For an empty slice, Arrow would write the offsets of all the text.
+        for number in np.flatnonzero(sizes).tolist():
+            self._writer.write_batch(rows.slice(firsts[number], sizes[number]))
+            self._batch_piles.append(number)
 
     def deal_by_hash(self, table: pa.Table, hashes: np.ndarray) -> None:
         """They lie evenly below 2**63. An earlier pile gets the smaller ones."""
@@ -115,6 +120,7 @@ class Piles:
             with self._file:
                 self._writer.close()
                 reader = pa.ipc.open_file(self._file)
+                batch_piles = np.array(self._batch_piles)
                 for pile in range(self.count):
-                    batches = map(reader.get_batch, range(pile, reader.num_record_batches, self.count))
+                    batches = map(reader.get_batch, np.flatnonzero(batch_piles == pile))
                     yield pa.Table.from_batches(batches, reader.schema).combine_chunks()
