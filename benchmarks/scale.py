@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -14,25 +15,76 @@ from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.settings import Settings, setting
+from tulse_jax.privacy.protecting.chain import Chain
+
+POINTS_PER_USER = 1000
+CHAINS = (
+    "noise",
+    "trim,cap:trips=200,times,rare_places",
+    "ends,cells:meters=2000,no_dates,min_people",
+    "visits:meters=500:hours=24:min_people=2",
+    "flows:meters=2000:epsilon=1",
+    "dummies:k=1",
+)
+"""Every step is in one."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Scale(Settings):
-    cases: str = setting("prepare,streaming,evidence", "What to measure, with commas between; also geolife.")
+    cases: str = setting("prepare,protect,streaming,evidence", "What to measure, with commas between; also geolife.")
     geolife: str | None = setting(None, "GeoLife's folder, for that case.")
+    millions: int = setting(100, "Points to prepare and protect, in millions. A tenth is prepared too.", least=1)
+    chains: str = setting(" ".join(CHAINS), "Values of --mechanism to protect with, with spaces between.")
 
 
 def say(what: str, measured: tuple[float, float], more: str = "") -> None:
     print(f"{what}: {measured[0]:.1f} s, {measured[1]:.0f} MB{more}", flush=True)
 
 
-def prepare(scratch: Path, _: Scale) -> None:
-    for users in (10_000, 100_000):
-        measure("launch.simulate", output=scratch / "city.parquet", users=users, points_per_user=1000)
-        say(
-            f"Prepare {users // 1000} million check-ins",
-            measure("launch.prepare", input=scratch / "city.parquet", workdir=scratch / str(users)),
-        )
+def check_ins(scratch: Path, points: int) -> Path:
+    city = scratch / f"{points}.parquet"
+    measure("launch.simulate", output=city, users=points // POINTS_PER_USER, points_per_user=POINTS_PER_USER)
+    return city
+
+
+def from_python(function: str, *arguments: object, **keywords: object) -> tuple[float, float]:
+    call = f"tulse_jax.{function}(*{list(map(str, arguments))}, **{ {k: str(v) for k, v in keywords.items()} })"
+    return measure("timeit", "--number=1", "--repeat=1", "--setup=import tulse_jax; gc.enable()", call)
+
+
+def prepare(scratch: Path, settings: Scale) -> None:
+    cities = {points: check_ins(scratch, points) for points in (settings.millions * 10**5, settings.millions * 10**6)}
+    workdir = scratch / "work"
+    ways = {
+        "command": lambda city: measure("launch.prepare", input=city, workdir=workdir),
+        "Python": lambda city: from_python("prepare", city, workdir),
+    }
+    for way, run in ways.items():
+        seconds = []
+        for points, city in cities.items():
+            measured = run(city)
+            shutil.rmtree(workdir)
+            seconds.append(measured[0])
+            ratio = f"; {seconds[1] / seconds[0]:.1f} times as long" if len(seconds) > 1 else ""
+            say(f"Prepare {points:,} check-ins, by {way}", measured, ratio)
+
+
+def protect(scratch: Path, settings: Scale) -> None:
+    """With a key, where there is one. The first chain also runs from Python."""
+    city = check_ins(scratch, settings.millions * 10**6)
+    for number, chain in enumerate(settings.chains.split()):
+        files = {"output": scratch / "release.parquet"}
+        if not Chain.parsed(chain).counting:
+            files["key"] = scratch / "key.parquet"
+        for way in ("command", "Python") if number == 0 else ("command",):
+            if way == "command":
+                measured = measure("launch.protect", input=city, mechanism=chain, **files)
+            else:
+                measured = from_python("protect", city, chain, **files)
+            rows = pq.read_metadata(files["output"]).num_rows
+            say(f"Protect {settings.millions} million check-ins with {chain}, by {way}", measured, f"; {rows:,} rows")
+            for path in files.values():
+                path.unlink()
 
 
 def geolife(scratch: Path, settings: Scale) -> None:
@@ -83,7 +135,9 @@ def job(options: Options) -> None:
     settings = options.pick(Scale)
     for case in settings.cases.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            {each.__name__: each for each in (prepare, geolife, streaming, evidence)}[case](Path(scratch), settings)
+            {each.__name__: each for each in (prepare, protect, geolife, streaming, evidence)}[case](
+                Path(scratch), settings
+            )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Write protected trips, or counts of flows or visits, by the same code that launch.audit measures."""
 
+import signal
+
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ReleaseFiles
@@ -14,7 +16,12 @@ def job(options: Options) -> None:
     files, options = command.take(options, ReleaseFiles, "input", "output")
     from tulse_jax.api.protect import protect_to_files
 
-    protect_to_files(files.input, options, files.output, files.key)
+    # There is no work folder in which a later run would clear up, so a request to stop must remove what is unfinished.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        protect_to_files(files.input, options, files.output, files.key)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """A release that is made a piece at a time is the one that is made all at once, and does not show its pieces."""
 
 import errno
+import signal
 import stat
 import tracemalloc
 
@@ -206,6 +207,14 @@ def test_a_full_disk_leaves_no_file(tmp_path, monkeypatch):
     with pieces_of(100), pytest.raises(OSError, match="No space"):
         tulse_jax.protect(TRIPS, "noise", output=tmp_path / "out.csv", key=tmp_path / "key.csv")
     assert not list(tmp_path.iterdir())
+
+
+def test_nor_does_a_request_to_stop(tmp_path, monkeypatch):
+    TRIPS.to_csv(tmp_path / "in.csv", index=False)
+    monkeypatch.setattr(tables, "write_to", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit):
+        protect.main(flags(input=tmp_path / "in.csv", output=tmp_path / "out.csv", mechanism="noise"))
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class ReadSettings(Settings):
     max_bad_share: float = setting(
         0.05, "Stop when more than this share of the rows is bad.", least=0, most=1, free=True
     )
-    memory_limit_mb: int = setting(2000, "Memory for reading and preparing, in MB.", least=600, free=True)
+    memory_limit_mb: int = setting(2000, "Memory for reading, preparing and protecting, in MB.", least=600, free=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

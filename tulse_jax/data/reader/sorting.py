@@ -1,4 +1,4 @@
-"""Sort the clean points a pile at a time. Beyond its memory, DuckDB's own sort is three times as slow for each row."""
+"""Sort the clean points a pile at a time. DuckDB's own sort slows down beyond its memory, and can run out of it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from tulse_jax.core import ragged
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.piles import SAMPLED_ROWS_PER_PILE, Piles, Room
-from tulse_jax.core.prefetch import prefetched
 from tulse_jax.core.tables import evenly_cut
 
 MOST_PIECES_OF_GROUP = 10
@@ -52,6 +51,4 @@ def sorted_groups(
         batches = cursor.sql(f"SELECT {', '.join(columns)} {_CLEAN}").to_arrow_reader()
         for table in evenly_cut(map(pa.table, batches), room.piece_points):
             piles.deal(table, pc.search_sorted(bounds, table[key], side="right").to_numpy())
-        yield from prefetched(
-            cursor.from_arrow(pile).order("ALL").to_arrow_table() for pile in piles.drained() if len(pile)
-        )
+        yield from (cursor.from_arrow(pile).order("ALL").to_arrow_table() for pile in piles.drained() if len(pile))
