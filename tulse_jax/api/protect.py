@@ -143,7 +143,7 @@ def protect(
     preset: PresetLike = None,
     quiet: bool = False,
     **settings: Any,
-) -> tuple[pa.Table | None, pa.Table | None]:
+) -> tuple[pa.Table | Any, pa.Table | None]:  # Any, so that only those who pass `output` need think of None.
     """The table to publish, and the key to its identifiers, which must never be published. Counts have no key.
 
     Args:

@@ -1,6 +1,6 @@
 """Data that outgrows memory, in pieces that each fit. A row goes to disk once, so the cost is linear.
 
-The files have no name: no other process can open them, and they are gone when this one ends, however it does.
+The files are private and have no name, so they are gone when this one ends, however it does.
 """
 
 import array
@@ -44,11 +44,12 @@ class Room:
         """For more or fewer points. With no folder, it is all memory whatever their number."""
         return dataclasses.replace(self, points=points) if self.folder else self
 
-    def store(self) -> "list | _Spool":
+    def store(self) -> list | _Spool:
         """To append pieces to, and go through them any number of times."""
         return [] if self.pieces == 1 else _Spool(self)
 
     def kept[Item](self, items: Iterable[Item]) -> Iterable[Item]:
+        """The same items, in a store."""
         if isinstance(items, _Spool):
             return items
         store = self.store()

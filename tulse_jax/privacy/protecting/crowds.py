@@ -20,9 +20,8 @@ def _shared_keys(pieces: Iterable[tuple[np.ndarray, np.ndarray]], least: int, ro
     count = 0
     for key, user in pieces:
         keys, people = np.unique(distinct(np.column_stack([key, user]))[0][:, 0], return_counts=True)
-        by_key.deal_by_hash(
-            pa.table({"key": keys, "people": people, "piece": np.full(len(keys), count)}), ragged.mix(keys)
-        )
+        counted = pa.table({"key": keys, "people": people, "piece": np.full(len(keys), count)})
+        by_key.deal_by_hash(counted, ragged.mix(keys))
         count += 1
     by_piece = Piles(room, count)
     for pile in by_key.drained():

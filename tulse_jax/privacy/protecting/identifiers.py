@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tulse_jax.core.piles import Piles
 from tulse_jax.privacy.protecting.raw import Raw
@@ -53,9 +54,7 @@ class Key:
         piles = self._piles.drained()
         for originals in self._raw.originals:
             for pile in itertools.islice(piles, self._versions):
-                rows = pile.sort_by([("row", "ascending"), ("version", "ascending")])
-                names = rows.drop_columns(["row", "version"])
-                columns = {
-                    name: table[name] for table in (names, originals.take(rows["row"])) for name in table.column_names
-                }
-                yield pa.table(columns | {"is_dummy": rows["version"].to_numpy() > 0})
+                key = pile.sort_by([("row", "ascending"), ("version", "ascending")])
+                for name in originals.column_names:
+                    key = key.append_column(name, originals[name].take(key["row"]))
+                yield key.append_column("is_dummy", pc.greater(key["version"], 0)).drop_columns(["row", "version"])

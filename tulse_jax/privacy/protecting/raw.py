@@ -54,9 +54,8 @@ class Raw:
             first_user = 0
             for part in found.partitions(ties_in_file_order=True):
                 real = part.trajectories
-                originals.append(
-                    pa.table({"original_user": part.users.take(real.user), "original_trajectory": part.names})
-                )
+                users = part.users.take(real.user)
+                originals.append(pa.table({"original_user": users, "original_trajectory": part.names}))
                 yield Protected.of(dataclasses.replace(real, user=real.user + np.int64(first_user)), offsets[-1])
                 first_user += len(part.users) * has_users
                 offsets.append(offsets[-1] + len(real))
@@ -64,9 +63,8 @@ class Raw:
 
         pieces = room.kept(_by_content(numbered(), has_users, room))
         timeline = found.points.layout.timeline
-        return cls(
-            pieces, originals, np.array(offsets), sum(points), has_users, timeline, found.points.extra_values(), room
-        )
+        extra_values = found.points.extra_values()
+        return cls(pieces, originals, np.array(offsets), sum(points), has_users, timeline, extra_values, room)
 
     @property
     def trajectories(self) -> int:

@@ -99,7 +99,7 @@ def _samples(pieces: Iterable[Protected], growth: float, random: np.random.Gener
     pieces = room.kept(pieces)
     trajectories, points = np.sum([(len(piece.records), len(piece.records.cell)) for piece in pieces], 0).tolist()
     piles = Piles(room, min(trajectories, room.holding(round(points * growth)).pieces))
-    salt = random.integers(2**63)
+    salt = int(random.integers(2**63))
     dealt = 0
     for piece in pieces:
         turn, place = np.divmod(dealt + np.arange(len(piece.records)), piles.count)

@@ -50,6 +50,11 @@ def opened(
     return loaded(source, reading, preparing, scratch_in, needs_user, boxed=not for_noise, keeps_duplicates=for_noise)
 
 
+def _by_rank(pile: pa.Table) -> pa.Table:
+    """The sort is stable, so a trajectory's points keep their order."""
+    return pile.drop_columns("rank").take(np.argsort(pile["rank"].to_numpy(), kind="stable"))
+
+
 def _of_records(
     pieces: Iterable[Protected],
     raw: Raw,
@@ -66,34 +71,29 @@ def _of_records(
     key = identifiers.Key(raw, versions) if with_key else None
     piles = Piles(raw.room.holding(raw.points * versions))
     rows = 0
-    count = 0
+    numbered = 0
     real_points = 0
     for piece in pieces:
         records, _, version = piece
-        own = identifiers.drawn(count + np.arange(len(records)), b"trajectory" + secret)
+        own = identifiers.drawn(numbered + np.arange(len(records)), b"trajectory" + secret)
         names = {"trajectory": identifiers.spelled(own)}
         if settings.pseudonyms:  # A person's n-th dummies make up one more person.
             people = identifiers.drawn(records.user * versions + version, b"user" + secret, versions)
             names = {"user": identifiers.spelled(people)} | names
         if key:
             key.add(piece, names)
-        table = layout(
-            records, names | {"rank": pa.array(identifiers.leading_bits(own))}, raw.timeline, around.timezone
-        )
+        rank = pa.array(identifiers.leading_bits(own))
+        table = layout(records, names | {"rank": rank}, raw.timeline, around.timezone)
         piles.deal_by_hash(kept_columns.noted(table), table["rank"].to_numpy())
         rows += len(table)
-        count += len(records)
+        numbered += len(records)
         real_points += int(records.lengths[version == 0].sum())
-    # The sort is stable, so a trajectory's points keep their order.
-    ordered = (
-        pile.drop_columns("rank").take(np.argsort(pile["rank"].to_numpy(), kind="stable")) for pile in piles.drained()
-    )
     return Release(
-        evenly_cut(kept_columns.spelled(ordered), ROWS_AT_ONCE),
+        evenly_cut(kept_columns.spelled(map(_by_rank, piles.drained())), ROWS_AT_ONCE),
         evenly_cut(key.tables(), ROWS_AT_ONCE) if key else None,
         rows,
-        count,
-        statement.of_records(real_points, count // versions, chain, settings, around, raw),
+        numbered,
+        statement.of_records(real_points, numbered // versions, chain, settings, around, raw),
     )
 
 
