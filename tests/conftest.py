@@ -9,8 +9,10 @@ install_import_hook([f"tulse_jax.{name}" for name in CHECKED], "shapes.checked")
 
 from helpers import CITY, TINY
 from hypothesis import settings
+from loopback import keep_to_loopback
 
 import tulse_jax
+from tulse_jax.core import lease, storage
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
 
@@ -33,3 +35,22 @@ def city():
 @pytest.fixture(scope="session")
 def tulse(city):
     return tulse_jax.fit(city, "tulse", **TINY)
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """This process and those that it starts reach it without credentials. Here, no failed request is repeated."""
+    from emulator import Emulator
+
+    keep_to_loopback(monkeypatch.setattr)
+    with Emulator().running() as running:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", running.address)
+        monkeypatch.setenv("GCSFS_NO_TELEMETRY", "1")
+        monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
+        monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.1)
+        yield running
+
+
+@pytest.fixture
+def bucket(emulator):
+    return storage.locate("gs://bucket")

@@ -1,15 +1,15 @@
-import time
+import os
 from collections import Counter
 
+import jax
 import pytest
-from etils.epath import testing
-from helpers import dataset_in, prepared, stored, task_of
+from helpers import dataset_in, task_of
 
 import tulse_jax
 from tulse_jax import InputError
-from tulse_jax.core import lock, storage
 from tulse_jax.data import shards
-from tulse_jax.training import hosts
+from tulse_jax.training import cluster, hosts
+from tulse_jax.training.settings import MachineSettings
 
 
 def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, monkeypatch):
@@ -34,30 +34,50 @@ def test_hosts_take_the_same_steps_and_see_each_trajectory_once(city, tmp_path, 
 
 
 @pytest.fixture
-def bucket(tmp_path, monkeypatch):
-    """`gs://bucket/work`, which the path library alone can reach: every call is turned to a local folder."""
-    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.2)
-    (tmp_path / "bucket/work/data").mkdir(parents=True)
-
-    def locally(original, *arguments, **options):
-        return original(
-            *(a.replace("gs://", f"{tmp_path}/") if isinstance(a, str) else a for a in arguments), **options
-        )
-
-    with testing.mock_epath(**dict.fromkeys(("open", "copy", "exists", "isdir", "remove", "listdir"), locally)):
-        yield storage.locate("gs://bucket/work")
+def joined(monkeypatch):
+    """What JAX is told. It is never really started here, since it would listen and look for a cloud."""
+    told = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: told.update(options))
+    monkeypatch.setattr(jax.config, "update", told.__setitem__)
+    return told
 
 
-def test_a_remote_work_folder_takes_the_shards(city, bucket, tmp_path):
-    tulse_jax.prepare(city, bucket, test_per_user=2)
-    assert stored(bucket) == stored(tmp_path / "bucket/work") == prepared(city)[1]
+@pytest.mark.parametrize(
+    ("coordinator", "is_bound"),
+    [("node1:9", False), ("node1.cluster:9", False), ("10.0.0.1:9", True), ("[::1]:9", True), ("localhost:9", True)],
+)
+def test_a_coordinator_listens_on_an_address_but_not_on_a_name(joined, coordinator, is_bound):
+    cluster.join(MachineSettings(coordinator=coordinator, hosts=2))
+    assert joined["coordinator_bind_address"] == (coordinator if is_bound else None)
 
 
-@pytest.mark.parametrize("remote", [False, True])
-def test_a_second_job_is_refused_but_a_dead_ones_lock_is_taken(remote, bucket, tmp_path):
-    workdir = bucket if remote else storage.locate(tmp_path)
-    (workdir / lock.LOCK).write_text("left by a job that was killed")
-    with lock.locked(workdir):
-        time.sleep(0.05)
-        with pytest.raises(InputError, match="Another job"), lock.locked(workdir):
-            pass
+def test_a_coordinator_needs_a_port(joined):
+    with pytest.raises(InputError, match="host:port"):
+        cluster.join(MachineSettings(coordinator="node1", hosts=2))
+
+
+@pytest.mark.parametrize(
+    ("environment", "gpus"),
+    [
+        ({"SLURM_NTASKS": "2"}, [0, 1, 2, 3]),
+        ({"SLURM_NTASKS": "8"}, None),
+        ({"SLURM_NTASKS": "8", "SLURM_GPUS_PER_TASK": "1", "CUDA_VISIBLE_DEVICES": "3"}, [0]),
+        ({"SLURM_NTASKS": "2", "JAX_LOCAL_DEVICE_IDS": "1"}, None),
+        ({"SLURM_NTASKS": "2", "OMPI_COMM_WORLD_SIZE": "8"}, None),
+        ({"SLURM_NTASKS": "2", "CUDA_VISIBLE_DEVICES": ""}, None),
+        ({}, None),
+    ],
+)
+def test_a_slurm_task_takes_the_gpus_that_are_its_alone(joined, monkeypatch, environment, gpus):
+    monkeypatch.setattr(os, "environ", {"SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "4,5,6,7"} | environment)
+    cluster.join(MachineSettings(multihost=True))
+    assert joined["local_device_ids"] == gpus
+
+
+def test_multihost_outside_a_cluster_says_what_to_do(joined, monkeypatch):
+    def find_nothing(**_):
+        raise ValueError("coordinator_address should be defined.")
+
+    monkeypatch.setattr(jax.distributed, "initialize", find_nothing)
+    with pytest.raises(InputError, match="srun, or give --coordinator"):
+        cluster.join(MachineSettings(multihost=True))

@@ -1,6 +1,8 @@
+import contextlib
 import dataclasses
 import os
 import signal
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +14,9 @@ from hypothesis import strategies as st
 
 from tulse_jax import InputError
 from tulse_jax.core import storage
-from tulse_jax.core.errors import Preempted
-from tulse_jax.training import buckets
+from tulse_jax.core.errors import Preempted, Unreachable
+from tulse_jax.training import buckets, checkpoints
+from tulse_jax.training.progress import Progress
 from tulse_jax.training.settings import TrainSettings
 from tulse_jax.training.step import Stepper
 from tulse_jax.training.task import Task
@@ -65,16 +68,74 @@ def test_a_loss_that_is_not_a_number_stops_and_spares_the_checkpoint(folder):
     assert train(counting_task([1, 2, 3], 3), TrainSettings(), folder)[0] == 9
 
 
-def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(folder):
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(folder, bucket, remote):
+    folder = bucket / "checkpoints" if remote else folder
     for epochs in (1, 2):
         train(counting_task([1, 2, 3], epochs), TrainSettings(), folder)
     for path in (folder / "2/arrays").glob("*"):
         if not path.is_dir():
             path.write_bytes(b"")
-    with pytest.raises(InputError, match=r"2 is damaged.*Delete that folder"):
+    with pytest.raises(InputError, match=rf"{folder}/2 is damaged.*Delete that folder"):
         train(counting_task([1, 2, 3], 3), TrainSettings(), folder)
     (folder / "2").rmtree()
     assert train(counting_task([1, 2, 3], 3), TrainSettings(), folder)[0] == 9
+
+
+def test_in_a_bucket_only_our_own_old_checkpoints_are_deleted(bucket):
+    others = ["notes/a.txt", "2024/a.txt", "1.txt", "stage-2/1/_CHECKPOINT_METADATA"]
+    for name in others:
+        (bucket / name).write_bytes(b"Somebody else's.")
+    for epochs in (1, 2, 3):
+        assert train(counting_task([1, 2, 3], epochs), TrainSettings(), bucket)[0] == 3 * epochs
+    left = {name if name in others else name.partition("/")[0] for name in storage.files_in(bucket)}
+    assert left == {*others, "2", "3"}
+    (bucket / "4/a.txt").write_bytes(b"Somebody else's.")
+    with pytest.raises(InputError, match="4 is no checkpoint"):
+        train(counting_task([1, 2, 3, 4], 4), TrainSettings(), bucket)
+    assert list(storage.files_in(bucket / "4")) == ["a.txt"]
+
+
+@pytest.mark.parametrize(("method", "succeeding"), [("POST", 1), ("POST", 5), ("DELETE", 0), ("DELETE", 3)])
+def test_a_save_that_a_bucket_cuts_short_is_passed_over_and_cleared(bucket, emulator, method, succeeding):
+    def run(epochs):
+        return train(counting_task(range(5), epochs), TrainSettings(), bucket)[0]
+
+    run(1)
+    run(2)
+    emulator.fail(503, f"^{method}", skipped=succeeding)
+    with pytest.raises(Unreachable):
+        run(3)
+    emulator.faults.clear()
+    assert run(4) == 12
+    assert len(list(bucket.iterdir())) == 2
+
+
+@pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.parametrize("request_", ["alt=media", "GET"])
+def test_a_checkpoint_out_of_reach_is_neither_damaged_nor_started_over(bucket, emulator, status, request_):
+    train(counting_task([1, 2], 1), TrainSettings(), bucket / "checkpoints")
+    emulator.fail(status, request_)
+    with pytest.raises(Unreachable, match="Cannot reach gs://bucket/checkpoints"):
+        train(counting_task([1, 2], 2), TrainSettings(), bucket / "checkpoints")
+
+
+def test_a_save_that_was_killed_on_a_disk_is_cleared(folder):
+    for name in ("7.orbax-checkpoint-tmp", "notes"):
+        (folder / name).mkdir()
+    train(counting_task([1], 1), TrainSettings(), folder)
+    assert sorted(path.name for path in folder.iterdir()) == ["1", "notes"]
+
+
+def test_on_an_accelerator_training_goes_on_while_a_checkpoint_is_written(folder, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    may_write = threading.Event()
+    monkeypatch.setattr(checkpoints, "_require_room", lambda *_: may_write.wait(60))
+    with contextlib.closing(checkpoints.Checkpoints(folder)) as stored:
+        stored.save([np.arange(3)], Progress())
+        assert not (folder / "1").exists()
+        may_write.set()
+    assert checkpoints.Checkpoints(folder).restore(lambda: [0])[0][0].tolist() == [0, 1, 2]
 
 
 def test_what_is_kept_is_a_running_average_over_epochs(folder):

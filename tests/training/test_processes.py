@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import CITY, TINY, finish, flags, start, weights_in
 
+from tulse_jax.core import storage
+
 pytestmark = pytest.mark.xdist_group("processes")
 
 
@@ -19,7 +21,7 @@ def job(workdir, *arguments, devices=1, **environment):
     overridden = [argument[2:].partition("=")[0] for argument in arguments]
     settings = flags(**{name: value for name, value in settings.items() if name not in overridden})
     environment |= {
-        "PYTHONPATH": str(Path(__file__).parent),
+        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:3])),
         "JAX_NUM_CPU_DEVICES": str(devices),
         "JAX_PLATFORMS": "cpu",
     }
@@ -52,27 +54,32 @@ def test_devices_give_the_same_updates_and_share_their_checkpoints(left_alone, t
     np.testing.assert_allclose(weights_in(tmp_path), weights_in(left_alone), atol=2e-4)
 
 
-def pod(workdir, *arguments, second=None):
+def pod(workdir, *arguments, first=None, second=None):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     return [
         job(workdir, *flags(coordinator=address, hosts=2, host_index=index), *arguments, devices=2, **environment)
-        for index, environment in enumerate([{}, second or {}])
+        for index, environment in enumerate([first or {}, second or {}])
     ]
 
 
-def test_two_hosts_survive_the_death_of_one(left_alone, tmp_path):
-    outputs = [finish(host) for host in pod(tmp_path / "whole")]
+def test_two_hosts_survive_the_death_of_one(left_alone, tmp_path, bucket):
+    """The run that is broken is in a bucket."""
+    home = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    outputs = [finish(host) for host in pod(tmp_path / "whole", first=home)]
+    assert "Devices: 4 x cpu on 2 hosts; this is host 1, with 2" in outputs[1]
+    assert not (tmp_path / "cache/tulse-jax/compiled").exists()
     assert ["Results are in" in output for output in outputs] == [True, False]
     ids = [pq.read_table(folder / "predictions.parquet")["id"] for folder in (tmp_path / "whole", left_alone)]
     assert ids[0] == ids[1]
     assert json.loads((tmp_path / "whole/metrics.json").read_text())["test"]["acc@1"] > 2 / 12
 
-    leader, other = pod(tmp_path / "broken", second={"DIE_AT": "run:20:9"})
+    leader, other = pod(bucket / "run", second={"DIE_AT": "run:20:9"})
     finish(other, -9)
     leader.kill()  # As a scheduler does with the rest of a job.
     leader.communicate()
-    assert all("Resuming" in finish(host) for host in pod(tmp_path / "broken")[::-1])
+    assert all("Resuming" in finish(host) for host in pod(bucket / "run", "--checkpoint_seconds=60")[::-1])
+    storage.copy(bucket / "run", tmp_path / "broken")
     assert np.array_equal(weights_in(tmp_path / "broken"), weights_in(tmp_path / "whole"))
     assert "Resuming after epoch 3" in finish(job(tmp_path / "broken", "--epochs=4"))
 
@@ -82,3 +89,24 @@ def test_sigterm_on_one_host_stops_both_after_the_same_step(tmp_path):
     for host in pod(tmp_path, unhurried, second={"DIE_AT": "run:2:15"}):
         assert "Stopped and saved" in finish(host, 143)
     assert all("Resuming after epoch 0, step 6" in finish(host) for host in pod(tmp_path, unhurried))
+
+
+def test_hosts_whose_scores_differ_stop_where_the_leader_does(tmp_path):
+    for host in pod(tmp_path, "--patience=1", first={"SCORE_DRIFT": "-2"}, second={"SCORE_DRIFT": "2"}):
+        output = finish(host)
+        assert "Epoch 2/3" in output
+        assert "Epoch 3/3" not in output
+
+
+def test_sigterm_ends_a_leader_that_is_preparing_data(tmp_path):
+    leader, other = pod(tmp_path, first={"DIE_AT": "publish:1:15"})
+    finish(leader, -15)
+    other.kill()
+    other.communicate()
+    assert not (tmp_path / "data/manifest.json").exists()
+
+
+def test_a_bucket_that_refuses_the_leader_stops_both_hosts(bucket, emulator):
+    emulator.fail(403, "POST.*parquet")
+    for host in pod(bucket / "run"):
+        assert "Cannot reach gs://bucket/run/data" in finish(host, 2)

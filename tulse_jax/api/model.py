@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -279,6 +278,8 @@ class Model:
 
     def save(self, folder: Folder) -> None:
         """Copy the model and its data to a new local folder, which is as sensitive as the data. `load` opens it."""
+        if storage.is_remote(folder):
+            raise InputError(f"{folder} is not a local folder. Save to one, and copy that to the bucket.")
         target = Path(folder).expanduser().absolute()
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{folder} exists already. Save to a new folder.")
@@ -290,10 +291,10 @@ class Model:
             claim(copy)
             storage.make_private_folder(copy / "data")
             for name in self._dataset.file_names():
-                shutil.copy2(self._dataset.folder / name, copy / "data")
+                storage.copy(self._dataset.folder / name, Path(copy, "data", name))
             for path in (self.workdir / name for name in (*MODEL_FILES, *PICTURES)):
                 if path.exists():
-                    (shutil.copytree if path.is_dir() else shutil.copy2)(path, copy / path.name)
+                    storage.copy(path, Path(copy, path.name))
             Path(copy).replace(target)
 
 

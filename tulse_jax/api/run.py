@@ -116,9 +116,10 @@ class Run:
                     say(f"This run is reused, though version {' and '.join(code)} made it, not {choice.code()}.")
                 return metrics
         invocations = [*self._invocations(description), invocation(choice.settings, choice.code())]
-        if hosts.is_leader():
-            storage.make_private_folder(self.folder)
-            storage.write_json(self.folder / "run.json", description | {"invocations": invocations})
+        with hosts.meeting():
+            if hosts.is_leader():
+                storage.make_private_folder(self.folder)
+                storage.write_json(self.folder / "run.json", description | {"invocations": invocations})
         return None
 
     def save_arrays(self, arrays: Arrays) -> None:
@@ -139,6 +140,7 @@ class Run:
         mend = "Delete metrics.json beside it, and run the launch.train command again."
         with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
             arrays = dict(stored)
+        arrays.pop("allow_pickle", None)  # NumPy before 2.2 stored that keyword as an array.
         version = int(arrays.pop("format_version", 1))
         storage.refuse_newer(path, version, ARRAYS_VERSION)
         return migrations.migrated(arrays, version, method, dataset)

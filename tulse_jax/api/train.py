@@ -153,11 +153,12 @@ def train(choice: Choice, dataset: Dataset, run: Run, monitoring: MonitorSetting
         **measured.metrics,
         **_history(method, trainer, measured.metrics["fit_seconds"], time.perf_counter() - started),
     }
-    if hosts.is_leader():
-        run.save_arrays(measured.arrays)
-        measured.write_files(results)
-        if trainer.history:
-            curve = figures.learning_curve(results, figures.titled(choice.name, dataset.settings.simulated))
-            figures.save(curve, run.folder / "learning_curve.png")
-        run.finish(results)
+    with hosts.meeting():  # No host may open the model before it is stored.
+        if hosts.is_leader():
+            run.save_arrays(measured.arrays)
+            measured.write_files(results)
+            if trainer.history:
+                curve = figures.learning_curve(results, figures.titled(choice.name, dataset.settings.simulated))
+                figures.save(curve, run.folder / "learning_curve.png")
+            run.finish(results)
     return results

@@ -11,6 +11,10 @@ class MissingKey(InputError, KeyError):
     __str__ = InputError.__str__
 
 
+class Unreachable(OSError):
+    """A bucket refused a request, or did not answer. That says nothing about what it holds."""
+
+
 class Preempted(Exception):
     """Training was asked to stop, and has saved its state."""
 

@@ -1,19 +1,16 @@
 """One job at a time in a work folder. A dead job's lock never blocks the next."""
 
 import contextlib
-import threading
-import time
-import uuid
 from collections.abc import Iterator
 
 import filelock
 from etils import epath
 
 from tulse_jax.core import storage
+from tulse_jax.core.bucket import BucketPath
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.lease import Lease
 from tulse_jax.core.workdir import LOCK, claim
-
-HEARTBEAT_SECONDS = 5.0
 
 
 def _busy(workdir: epath.Path) -> InputError:
@@ -23,7 +20,7 @@ def _busy(workdir: epath.Path) -> InputError:
 @contextlib.contextmanager
 def locked(workdir: epath.Path) -> Iterator[None]:
     claim(workdir)
-    with (_lease if storage.is_remote(workdir) else _file_lock)(workdir):
+    with _lease(workdir) if isinstance(workdir, BucketPath) else _file_lock(workdir):
         yield
 
 
@@ -38,34 +35,8 @@ def _file_lock(workdir: epath.Path) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _lease(workdir: epath.Path) -> Iterator[None]:
-    """Buckets have no locks, so the holder keeps rewriting a file. One that stays still has no holder."""
-    path = workdir / LOCK
-    done = threading.Event()
-
-    def beat() -> None:
-        path.write_text(uuid.uuid4().hex)
-
-    def require_silence(beats: float) -> None:
-        before = path.read_text()
-        time.sleep(beats * HEARTBEAT_SECONDS)
-        if path.exists() and path.read_text() != before:
-            raise _busy(workdir)
-
-    def keep_beating() -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
-            beat()
-
-    if path.exists():
-        require_silence(3)
-    beat()
-    require_silence(0.4)  # Of two jobs that start together, the later writer wins.
-    heart = threading.Thread(target=keep_beating, daemon=True)
-    heart.start()
-    try:
-        yield
-    finally:
-        done.set()
-        heart.join()
-        path.unlink(missing_ok=True)
+def _lease(workdir: BucketPath) -> contextlib.AbstractContextManager[None]:
+    lease = Lease(workdir / LOCK)
+    if not lease.acquire():
+        raise _busy(workdir)
+    return lease.kept()

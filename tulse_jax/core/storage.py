@@ -1,8 +1,10 @@
 """Private, whole-or-absent files, on a local disk or in a bucket."""
 
 import contextlib
+import errno
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,9 +13,12 @@ from typing import IO, Any, NoReturn
 
 from etils import epath
 
-from tulse_jax.core.errors import InputError, MissingKey
+from tulse_jax.core import bucket
+from tulse_jax.core.bucket import BucketPath
+from tulse_jax.core.errors import InputError, MissingKey, Unreachable
 
 SCRATCH = ".tulse-scratch"
+_FAULTS_OF_ACCESS = (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 
 
 def is_remote(path: os.PathLike | str) -> bool:
@@ -24,7 +29,21 @@ def locate(path: os.PathLike | str) -> epath.Path:
     """Absolute, as Orbax needs."""
     if not os.fspath(path):
         raise InputError("A path is empty. Write . for the current folder.")
-    return epath.Path(path if is_remote(path) else Path(path).expanduser().absolute())
+    if is_remote(path):
+        if not re.match(rf"{bucket.SCHEME}[\w.-]+(/|$)", os.fspath(path)):
+            raise InputError(f"{path} is neither a local path nor gs://BUCKET/PATH. Copy it to one of those.")
+        return BucketPath(os.fspath(path))
+    local = epath.Path(Path(path).expanduser().absolute())
+    if is_remote(local):
+        raise InputError(f"The path library would take {path} for {local}. Reach it through a symbolic link.")
+    return local
+
+
+def files_in(folder: epath.Path) -> dict[str, epath.Path]:
+    """At any depth, by their names below it."""
+    found = folder.files() if isinstance(folder, BucketPath) else filter(Path.is_file, Path(folder).rglob("*"))
+    names = (file.relative_to(folder).as_posix() for file in found)
+    return {name: folder / name for name in names}
 
 
 def make_private_folder(folder: epath.Path) -> None:
@@ -38,20 +57,19 @@ def make_private_folder(folder: epath.Path) -> None:
 @contextlib.contextmanager
 def write_whole(path: epath.Path) -> Iterator[IO[bytes]]:
     """A file for its owner alone, which takes its name only once it is complete."""
-    folder = None if is_remote(path) else path.parent
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".partial-", delete=False) as file:
-        try:
+    descriptor, name = tempfile.mkstemp(dir=None if is_remote(path) else path.parent, prefix=".partial-")
+    try:
+        with os.fdopen(descriptor, "w+b") as file:
             yield file
-            file.flush()
-            publish(Path(file.name), path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+        publish(Path(name), path)  # Windows renames no open file.
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def publish(finished: Path, path: epath.Path) -> None:
     """Give a finished local file its final name."""
-    if is_remote(path):
-        epath.Path(finished).copy(path, overwrite=True)  # A bucket shows an object only when it is whole.
+    if isinstance(path, BucketPath):
+        path.upload(finished)
         return
     with finished.open("r+b") as file:
         os.fsync(file.fileno())
@@ -59,9 +77,38 @@ def publish(finished: Path, path: epath.Path) -> None:
     finished.replace(path)
 
 
+@contextlib.contextmanager
+def written_locally(folder: epath.Path) -> Iterator[Path]:
+    """For a library that writes files by itself. A bucket gets them afterwards, and so needs no second client."""
+    if not is_remote(folder):
+        make_private_folder(folder)
+        yield Path(folder)
+        return
+    with scratch_folder(None) as scratch:
+        yield scratch
+        for name in files_in(locate(scratch)):
+            publish(scratch / name, folder / name)
+
+
+def copy(source: epath.Path, target: Path) -> None:
+    """A file or a folder, to a new local path."""
+    if not is_remote(source):
+        (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)
+        return
+    for name, file in (files_in(source) or {"": source}).items():
+        if ".." in Path(name).parts:  # An object may have any name.
+            raise InputError(f"{file} has a name that leads out of its folder. Delete it.")
+        (target / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with file.open("rb") as stream, write_whole(locate(target / name)) as copied:
+            shutil.copyfileobj(stream, copied)
+
+
 def create_empty(path: epath.Path) -> None:
-    """Raises FileExistsError. On a local disk, only one of several jobs can succeed."""
-    (path if is_remote(path) else Path(path)).touch(exist_ok=False)
+    """Raises FileExistsError. Only one of several jobs can succeed."""
+    if not isinstance(path, BucketPath):
+        Path(path).touch(exist_ok=False)
+    elif not path.replace_generation(bucket.ABSENT, b""):
+        raise FileExistsError(path)
 
 
 def write_json(path: epath.Path, content: Any) -> None:
@@ -98,6 +145,14 @@ def refuse_newer(path: epath.Path, found: int, format_version: int) -> None:
         )
 
 
+def raise_fault_of_access(error: BaseException | None) -> None:
+    """If one led to this error. Some readers, such as zipfile, call a file broken when they cannot get at it."""
+    while error is not None:
+        if isinstance(error, Unreachable) or (isinstance(error, OSError) and error.errno in _FAULTS_OF_ACCESS):
+            raise error from None
+        error = error.__cause__ or error.__context__
+
+
 @contextlib.contextmanager
 def damage_named(path: epath.Path | str, mend: str = "Restore it, or use a new --workdir.") -> Iterator[None]:
     """Around the reading of a stored file. Each library has errors of its own for a broken one."""
@@ -106,6 +161,7 @@ def damage_named(path: epath.Path | str, mend: str = "Restore it, or use a new -
     except (InputError, MemoryError):
         raise
     except Exception as error:
+        raise_fault_of_access(error)
         raise InputError(f"{path} is damaged or missing ({type(error).__name__}). {mend}") from error
 
 

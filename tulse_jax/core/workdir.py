@@ -1,6 +1,7 @@
 """Which folders are ours to write and delete in, and which of their files are ours."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from etils import epath
@@ -49,6 +50,13 @@ def is_ours(folder: epath.Path) -> bool:
     return any(_has_keys(folder / name, keys) for name, keys in _KEYS_OF_OUR_RECORDS.items())
 
 
+def among(files: Iterable[epath.Path]) -> set[epath.Path]:
+    """The work folders that hold these files. Only a folder with a telling name in it is asked about."""
+    signs = (MARKER, LOCK, *_KEYS_OF_OUR_RECORDS)
+    likely = {file.parents[sign.count("/")] for file in files for sign in signs if file.match(sign)}
+    return set(filter(is_ours, likely))
+
+
 def _holds_a_file(path: epath.Path) -> bool:
     return path.name not in _SYSTEM_FILES and (not path.is_dir() or any(map(_holds_a_file, path.iterdir())))
 
@@ -67,7 +75,7 @@ def claim(folder: epath.Path) -> None:
         )
     storage.make_private_folder(folder)
     # In place: a temporary file that a kill left behind would make the folder look like somebody else's.
-    (folder / MARKER).write_text(json.dumps({"format_version": FORMAT_VERSION}))
+    (folder / MARKER).write_bytes(json.dumps({"format_version": FORMAT_VERSION}).encode())
     if not storage.is_remote(folder):
         Path(folder / MARKER).chmod(0o600)
 

@@ -1,10 +1,10 @@
 """Orbax checkpoints: whole copies of the state, which restore on any number of devices or hosts."""
 
-import contextlib
 import dataclasses
 import errno
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,6 +13,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from tulse_jax.core import storage
+from tulse_jax.core.errors import InputError
+from tulse_jax.training import hosts, saves
 from tulse_jax.training.allocator import release_freed_memory
 from tulse_jax.training.progress import Progress
 
@@ -29,61 +31,83 @@ def _from_version_1(arrays: Any, progress: Progress) -> tuple[Any, Progress]:
     return jax.tree.map_with_path(laid_out, arrays), progress
 
 
+def _checkpointer() -> ocp.Checkpointer:
+    """Each host holds all of the state, so Orbax need wait for no other."""
+    host = jax.process_index()
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(host, active_processes={host})}
+    handler = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(**alone),
+        arrays=ocp.PyTreeCheckpointHandler(use_compression=False, **alone),
+        progress=ocp.JsonCheckpointHandler(**alone),
+    )
+    return ocp.Checkpointer(handler, **alone)
+
+
+def _require_room(folder: epath.Path, size_bytes: int) -> None:
+    """Orbax meets a full disk in background threads, each of which prints a traceback."""
+    if shutil.disk_usage(folder).free < size_bytes + SPARE_BYTES:
+        raise OSError(errno.ENOSPC, f"No space left for a checkpoint of {size_bytes / 1e6:.1f} MB in {folder}")
+
+
 class Checkpoints:
-    """Keeps the last two, so that damage to the newest costs little. Every host makes the same calls."""
+    """Every host makes the same calls. The leader alone writes."""
 
     def __init__(self, folder: epath.Path) -> None:
         storage.make_private_folder(folder)
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        handlers = {
-            "arrays": ocp.PyTreeCheckpointHandler(use_compression=False),
-            "progress": ocp.JsonCheckpointHandler(),
-        }
-        self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
+        self._folder = folder
+        self._checkpointer = _checkpointer()
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: list[Future] = []
 
     def save(self, arrays: Any, progress: Progress) -> None:
         """On an accelerator it returns before the files are written; `close` waits for them."""
         progress.saves += 1
         described = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
-        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
-        items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), progress=ocp.args.JsonSave(described))
-        with self._failure_named():
-            self._manager.wait_until_finished()
-            self._require_room(sum(leaf.nbytes for leaf in leaves))
-            release_freed_memory()
-            self._manager.save(progress.saves, args=items, force=True)
+        with hosts.meeting():
+            if hosts.is_leader():
+                self._wait()
+                leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
+                self._writing.append(self._writer.submit(self._write, leaves, described))
             if jax.default_backend() == "cpu":  # Writing and training would only share the cores, and add their memory.
-                self._manager.wait_until_finished()
+                self._wait()
                 release_freed_memory()
 
-    def _require_room(self, size_bytes: int) -> None:
-        """Orbax meets a full disk in background threads, each of which prints a traceback."""
-        folder = self._manager.directory
-        if not storage.is_remote(folder) and shutil.disk_usage(folder).free < size_bytes + SPARE_BYTES:
-            raise OSError(errno.ENOSPC, f"No space left for a checkpoint of {size_bytes / 1e6:.1f} MB in {folder}")
+    def _write(self, leaves: list[np.ndarray], described: dict[str, Any]) -> None:
+        items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(leaves), progress=ocp.args.JsonSave(described))
+        with saves.adding(self._folder / str(described["saves"])) as local:
+            _require_room(local.parent, sum(leaf.nbytes for leaf in leaves))
+            release_freed_memory()
+            try:
+                self._checkpointer.save(local, args=items)
+            except ValueError as error:  # TensorStore's error for any failed write.
+                raise OSError(f"Cannot write in {local.parent}: {str(error).rpartition(': ')[2]}") from error
 
-    @contextlib.contextmanager
-    def _failure_named(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:  # TensorStore's error for any failed write.
-            raise OSError(f"Cannot write in {self._manager.directory}: {str(error).rpartition(': ')[2]}") from error
+    def _wait(self) -> None:
+        while self._writing:
+            self._writing.pop().result()
+
+    def _newest(self) -> epath.Path | None:
+        with hosts.meeting():
+            number = max((int(save.name) for save in saves.finished(self._folder)), default=0)
+        if hosts.on_any_host(number != hosts.leaders(number))[0]:
+            raise InputError(f"The hosts see different checkpoints in {self._folder}. Give a --workdir that all share.")
+        return self._folder / str(number) if number else None
 
     def restore(self, make_like: Callable[[], Any]) -> tuple[Any, Progress] | None:
         """The newest, if there is one. `make_like` is only traced, for the tree of the arrays."""
-        if (latest := self._manager.latest_step()) is None:
+        if (save := self._newest()) is None:
             return None
-        folder = self._manager.directory / str(latest)
         like = jax.eval_shape(make_like)
-        with storage.damage_named(folder, "Delete that folder, and the run resumes from the save before it."):
+        mend = "Delete that folder, and the run resumes from the save before it."
+        with hosts.meeting(), saves.reading(save) as local, storage.damage_named(save, mend):
             items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), progress=ocp.args.JsonRestore())
-            restored = self._manager.restore(latest, args=items)
+            restored = self._checkpointer.restore(local, args=items)
             version = restored.progress.pop("format_version")
-            storage.refuse_newer(folder, version, FORMAT_VERSION)
+            storage.refuse_newer(save, version, FORMAT_VERSION)
             arrays = jax.tree.unflatten(jax.tree.structure(like), restored.arrays)
             progress = Progress(**restored.progress)
         return _from_version_1(arrays, progress) if version == 1 else (arrays, progress)
 
     def close(self) -> None:
-        with self._failure_named():
-            self._manager.close()
+        with self._writer, self._checkpointer:
+            self._wait()

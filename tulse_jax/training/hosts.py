@@ -1,9 +1,10 @@
 """Devices and hosts: starting them, and the little that hosts say to each other."""
 
 import contextlib
-import itertools
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -13,36 +14,39 @@ from jax.experimental import multihost_utils
 
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.shards import Host
+from tulse_jax.training import cluster
 from tulse_jax.training.settings import MachineSettings
 
-WAIT_MILLISECONDS = 24 * 3600 * 1000
-_MEETINGS = itertools.count()
+ROLL_CALL_SECONDS = 1.0
 
 
 def start(settings: MachineSettings) -> None:
     """Before any other use of JAX."""
     # A CPU program then takes its scratch memory from the caller's heap, where `allocator` can keep it.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if settings.compile_cache and not jax.config.values["jax_compilation_cache_dir"]:
-        cache = platformdirs.user_cache_path("tulse-jax") / "compiled"
-        with contextlib.suppress(OSError):  # A read-only home costs time, and nothing else.
-            cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds executable code.
-            jax.config.update("jax_compilation_cache_dir", str(cache))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    if settings.host_index >= settings.hosts or (settings.hosts > 1 and not settings.coordinator):
-        raise InputError("--hosts needs --coordinator, and a --host_index below it.")
-    if settings.coordinator and settings.multihost:
-        raise InputError("--multihost finds the hosts by itself, and --coordinator names them. Choose one.")
-    if settings.coordinator:
-        jax.distributed.initialize(
-            settings.coordinator,
-            settings.hosts,
-            settings.host_index,
-            coordinator_bind_address=settings.coordinator,
-            cluster_detection_method="deactivate",
-        )
-    elif settings.multihost:
-        jax.distributed.initialize()
+    cluster.join(settings)
+    # Only host 0 writes the cache. With a home of its own it would skip a compilation that GPUs must tune together.
+    if settings.compile_cache and not jax.distributed.is_initialized():
+        _keep_compiled_programs()
+
+
+def _keep_compiled_programs() -> None:
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    cache = platformdirs.user_cache_path("tulse-jax") / "compiled"
+    with contextlib.suppress(OSError):  # A read-only home costs time, and nothing else.
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds executable code.
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def devices_in_use() -> str:
+    kinds = Counter(device.device_kind for device in jax.devices())
+    described = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    if jax.process_count() == 1:
+        return described
+    host, count = this_host()
+    return f"{described} on {count} hosts; this is host {host}, with {jax.local_device_count()}"
 
 
 def this_host() -> Host:
@@ -74,6 +78,12 @@ def on_any_host(*flags: bool) -> list[bool]:
     return [count > 0 for count in total(*flags)]
 
 
+def leaders(value: float) -> float:
+    """The leader's value, to the last bit, on every host."""
+    halves = np.array([value], np.float64).view(np.int32) * is_leader()
+    return np.array(total(*halves), np.int32).view(np.float64).item()
+
+
 def gather(table: pa.Table) -> pa.Table:
     """Every host's rows, on every host."""
     if jax.process_count() == 1:
@@ -88,25 +98,53 @@ def gather(table: pa.Table) -> pa.Table:
 
 
 @contextlib.contextmanager
+def _waiting_for_all() -> Iterator[None]:
+    """One long collective would time out, so a thread answers short ones until every host is done."""
+    done = threading.Event()
+
+    def answer_roll_calls() -> None:
+        while on_any_host(not done.wait(ROLL_CALL_SECONDS))[0]:
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        answering = pool.submit(answer_roll_calls)
+        try:
+            yield
+        finally:
+            done.set()
+            answering.result()
+
+
+def _failures(own: str | None) -> list[str]:
+    """Of every host."""
+    if not on_any_host(own is not None)[0]:
+        return []
+    return gather(pa.table({"failure": pa.array([own], pa.string())}))["failure"].drop_null().to_pylist()
+
+
+@contextlib.contextmanager
+def meeting() -> Iterator[None]:
+    """Around work that hosts do apart, with no collective. They leave together, and if one fails, all do."""
+    if jax.process_count() == 1:
+        yield
+        return
+    try:
+        with _waiting_for_all():
+            yield
+    except jax.errors.JaxRuntimeError:  # A host has gone, so nobody can be told.
+        raise
+    except BaseException as error:
+        _failures(f"Host {jax.process_index()} stopped: {str(error) or type(error).__name__}")
+        raise
+    if failures := _failures(None):
+        raise InputError(failures[0])
+
+
+@contextlib.contextmanager
 def led_by_one(enter: Callable[[contextlib.ExitStack], object]) -> Iterator[None]:
     """The leader runs `enter` while the others wait. If it refuses the job, so do they."""
     with contextlib.ExitStack() as stack:
-        if jax.process_count() == 1:
-            enter(stack)
-            yield
-            return
-        # A collective would time out while data is prepared; the coordinator's store waits.
-        store: Any = jax._src.distributed.global_state.client  # type: ignore[attr-defined]
-        key = f"tulse/refusal/{next(_MEETINGS)}"
-        if is_leader():
-            refusal = "The leading host failed; see its output."
-            try:
+        with meeting():
+            if is_leader():
                 enter(stack)
-                refusal = ""
-            except InputError as error:
-                refusal = str(error)
-            finally:
-                store.key_value_set(key, refusal)
-        if refusal := store.blocking_key_value_get(key, WAIT_MILLISECONDS):
-            raise InputError(refusal)
         yield

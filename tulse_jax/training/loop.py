@@ -96,8 +96,9 @@ class Training:
         progress = self.progress
         settings = self._settings
         is_stale = 0 < settings.patience <= progress.epochs - progress.best_epoch
-        [is_late] = hosts.on_any_host(0 < settings.max_minutes * 60 <= sum(progress.epoch_seconds))
-        return progress.epochs >= settings.epochs or is_stale or is_late
+        is_late = 0 < settings.max_minutes * 60 <= sum(progress.epoch_seconds)
+        # A host that went on alone would wait for the others for ever.
+        return hosts.on_any_host(progress.epochs >= settings.epochs or is_stale or is_late)[0]
 
     def run(self) -> None:
         task = self._task
@@ -153,6 +154,8 @@ class Training:
         share_of_latest = 1 - task.averaging if progress.epochs else 1.0
         self._average = self._blend(self._stepper.state().variables, self._average, share_of_latest)
         score = task.evaluate(self._average)
+        if score is not None:  # Hosts that each work it out may round apart, and would keep different epochs.
+            score = hosts.leaders(score)
         is_best = progress.close_epoch(score)
         if is_best:
             self.best = self._average

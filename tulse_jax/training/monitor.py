@@ -32,12 +32,14 @@ class Monitor:
         epochs = max(map(len, curves.values()))
         if self.tensorboard is None or not hosts.is_leader() or epochs <= self._epochs_written:
             return
-        storage.make_private_folder(self.tensorboard)
         if not self._epochs_written:
             for earlier in self.tensorboard.glob("events.out.tfevents.*.tulse"):
                 earlier.unlink()
         library = optional_library("tensorboardX", extra="tensorboard")
-        with library.SummaryWriter(os.fspath(self.tensorboard), filename_suffix=f".{epochs:06d}.tulse") as writer:
+        with (
+            storage.written_locally(self.tensorboard) as folder,
+            library.SummaryWriter(os.fspath(folder), filename_suffix=f".{epochs:06d}.tulse") as writer,
+        ):
             for (name, values), epoch in itertools.product(curves.items(), range(self._epochs_written, epochs)):
                 if values[epoch] is not None:
                     writer.add_scalar(name, values[epoch], epoch + 1)
@@ -49,8 +51,7 @@ class Monitor:
             self._has_traced = True
             yield from itertools.islice(steps, WARM_UP_STEPS if steps_left > 2 * WARM_UP_STEPS else 0)
             wait()
-            storage.make_private_folder(self.profile)
-            with jax.profiler.trace(os.fspath(self.profile)):
+            with storage.written_locally(self.profile) as folder, jax.profiler.trace(folder):
                 yield from itertools.islice(steps, TRACED_STEPS)
                 wait()
         yield from steps

@@ -45,4 +45,4 @@ class MachineSettings(Settings):
     coordinator: str | None = setting(None, "host:port of host 0, to join hosts by hand.")
     hosts: int = setting(1, "Number of hosts, with --coordinator.", least=1)
     host_index: int = setting(0, "This host's number, with --coordinator.", least=0)
-    compile_cache: bool = setting(True, "Keep compiled programs in the user's cache folder.")
+    compile_cache: bool = setting(True, "Keep compiled programs in the user's cache folder, when on one host.")

@@ -6,6 +6,8 @@ import dataclasses
 import jax
 from etils import epath
 
+from tulse_jax.core.console import say
+from tulse_jax.training import hosts
 from tulse_jax.training.loop import Training
 from tulse_jax.training.monitor import Monitor
 from tulse_jax.training.progress import Progress
@@ -25,6 +27,8 @@ class Trainer:
 
     def run(self, task: Task) -> tuple[Variables, Progress]:
         """Start or resume. Returns the variables of the best epoch."""
+        if not self.history:
+            say(f"Devices: {hosts.devices_in_use()}")
         with contextlib.ExitStack() as stack:
             checkpoints = None
             if self.checkpoints is not None:

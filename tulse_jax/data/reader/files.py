@@ -13,8 +13,8 @@ import re
 import urllib.parse
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any, NamedTuple
 from xml.parsers import expat
 
@@ -22,6 +22,7 @@ import pyarrow as pa
 from etils import epath
 
 from tulse_jax.core import storage, workdir
+from tulse_jax.core.bucket import BucketPath
 from tulse_jax.core.errors import InputError
 
 TRACK_KINDS = ("plt", "gpx")
@@ -114,6 +115,7 @@ class File:
         except UnicodeError as error:
             raise InputError(f"{self.name} is in another encoding. Name it, as in --text_encoding=gbk.") from error
         except _BROKEN as error:
+            storage.raise_fault_of_access(error)
             raise InputError(f"{self.name} is cut short or damaged ({str(error)[:200]}). Get it again.") from error
 
     def open(self) -> IO[bytes]:
@@ -139,23 +141,38 @@ def _walk(folder: epath.Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names)
 
 
+def _walk_bucket(folder: BucketPath) -> list[BucketPath]:
+    """The same, from one listing."""
+    found = folder.files()
+    work_folders = workdir.among(found) - {folder, folder.parent}
+    return [file for file in found if work_folders.isdisjoint(file.parents)]
+
+
+def _matches(pattern: epath.Path) -> dict[str, Any]:
+    root = type(pattern)(*itertools.takewhile(lambda part: not glob.has_magic(part), pattern.parts))
+    if root == pattern:
+        return {}
+    found: Iterable[PurePath]
+    if isinstance(root, BucketPath):
+        found = root.glob(str(pattern.relative_to(root)))
+    else:
+        found = [Path(name) for name in glob.glob(str(pattern), recursive=True) if Path(name).is_file()]  # noqa: PTH207
+    return {match.relative_to(root).as_posix(): match for match in found}
+
+
 def files_under(source: str | os.PathLike) -> dict[str, Any]:
     """The files that a path or a glob stands for, by their names below it."""
     path = storage.locate(source)
-    if storage.is_remote(path) and path.is_dir():
-        found = [folder / name for folder, _, names in path.walk() for name in names]
-        return {str(file.relative_to(path)): file for file in found}
     if path.is_dir():
-        return {file.relative_to(path).as_posix(): file for file in _walk(path)}
+        found = _walk_bucket(path) if isinstance(path, BucketPath) else _walk(path)
+        return {file.relative_to(path).as_posix(): file for file in found}
     if path.exists():
         if not storage.is_remote(path) and not Path(path).is_file():
             raise InputError(f"{source} is a pipe or a device, and the input is read twice. Save it to a file.")
         return {path.name: path}
-    matches = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    if not (matches := [match for match in matches if match.is_file()]):
+    if not (matches := _matches(path)):
         raise InputError(f"{source} does not exist.")
-    root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
-    return {match.relative_to(root).as_posix(): match for match in matches}
+    return matches
 
 
 def _members(archive: File, below: PurePosixPath) -> list[File]:
