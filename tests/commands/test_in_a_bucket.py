@@ -15,6 +15,8 @@ from launch import link, prepare, protect
 from tulse_jax import InputError
 from tulse_jax.core import storage
 from tulse_jax.core.errors import Unreachable
+from tulse_jax.data.reader import sources
+from tulse_jax.data.settings import ReadSettings
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +47,15 @@ def zipped(frame):
     return content.getvalue()
 
 
+ENCODERS = {
+    "a.csv": csv,
+    "a.csv.gz": lambda frame: gzip.compress(csv(frame)),
+    "a.parquet": pd.DataFrame.to_parquet,
+    "a.zip": zipped,
+    "a.jsonl": lambda frame: frame.astype(str).to_json(orient="records", lines=True).encode(),
+}
+
+
 @pytest.mark.parametrize("source", ["in", "in/", "in/**/*.csv*", "in/*/[ab].*", "in/?/*"])
 def test_a_folder_or_a_glob_reads_as_it_does_on_a_disk(bucket, halves, tmp_path, source):
     files = {
@@ -63,16 +74,9 @@ def test_a_folder_or_a_glob_reads_as_it_does_on_a_disk(bucket, halves, tmp_path,
     assert (manifest, trajectories) == prepared(f"{tmp_path}/{source}")
 
 
-@pytest.mark.parametrize(
-    ("name", "encode"),
-    [
-        ("a.parquet", pd.DataFrame.to_parquet),
-        ("a.zip", zipped),
-        ("a.jsonl", lambda f: f.astype(str).to_json(orient="records", lines=True).encode()),
-    ],
-)
-def test_one_file_is_read_into_a_remote_work_folder(bucket, city, name, encode):
-    (bucket / name).write_bytes(encode(city.to_pandas()))
+@pytest.mark.parametrize("name", ENCODERS)
+def test_one_file_is_read_into_a_remote_work_folder(bucket, city, name):
+    (bucket / name).write_bytes(ENCODERS[name](city.to_pandas()))
     tulse_jax.prepare(bucket / name, bucket / "run", test_per_user=2)
     assert stored(bucket / "run") == prepared(city)[1]
 
@@ -120,3 +124,34 @@ def test_a_release_and_its_key_go_to_a_bucket(bucket, city):
     assert len((bucket / "noisy.csv").read_text().splitlines()) == len(city) + 1
     assert "original_user" in (bucket / "key.csv").read_text()
     assert "key" in refusal(protect, arguments)
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_whichever_download_fails_the_input_is_not_called_damaged(bucket, emulator, city, name):
+    def read():
+        for _ in sources.Reading(bucket / name, ReadSettings()).chunks():
+            pass
+
+    (bucket / name).write_bytes(ENCODERS[name](city.to_pandas()))
+    read()
+    downloads = sum("alt=media" in request for request in emulator.requests)
+    assert downloads
+    for succeeding in range(downloads):
+        emulator.faults.clear()
+        emulator.fail(503, "alt=media", skipped=succeeding)
+        with pytest.raises(Unreachable):
+            read()
+
+
+def test_an_audit_is_kept_in_a_bucket(bucket, city):
+    tulse_jax.audit(city, bucket / "audit", folds=2, protections=False, quiet=True)
+    names = {path.name for path in (bucket / "audit").iterdir()}
+    assert {"audit.json", "report.html", "user_risk.csv"} <= names
+    assert "audit_steps" not in names
+
+
+def test_a_detector_trains_in_a_bucket(bucket):
+    tracks = tulse_jax.simulate(users=10, points_per_user=1000, sampling="gps")
+    model = tulse_jax.fit(tracks, "dummy_cnn", bucket / "run", epochs=1, quiet=True)
+    assert (bucket / "run/sections").is_dir()
+    assert model.detect(tracks[:200], quiet=True)["dummy_probability"].drop_null()

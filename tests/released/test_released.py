@@ -7,6 +7,7 @@ both detectors with their verdicts on some simulated tracks, and an audit.
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from helpers import as_points, stored
 
 import tulse_jax
 from tulse_jax import InputError
+from tulse_jax.core import storage
 from tulse_jax.linking.neural.papers import TulseLinker
 from tulse_jax.training import precision
 
@@ -63,6 +65,20 @@ def test_a_checkpoint_gives_the_same_model_and_trains_on(runs, tmp_path, model, 
 def test_a_comparison_reuses_its_runs_and_says_whose_they_are(runs, tmp_path):
     table = tulse_jax.compare(None, tmp_path, models=",".join(MODELS), **SETTINGS)
     assert table["code"].to_pylist() == ["0.1.0"] * len(MODELS)
+
+
+def test_a_keyword_that_an_old_numpy_stored_is_no_array_of_the_model(runs, tmp_path):
+    path = runs["tulse"] / "model.npz"
+    with zipfile.ZipFile(path, "a") as archive, archive.open("allow_pickle.npy", "w") as file:
+        np.save(file, False)
+    np.testing.assert_allclose(linked(runs["tulse"], tmp_path), probabilities(runs["tulse"]), atol=1e-5)
+
+
+def test_a_checkpoint_trains_on_in_a_bucket(runs, tmp_path, bucket, capsys):
+    for name, file in storage.files_in(storage.locate(tmp_path)).items():
+        (bucket / name).write_bytes(file.read_bytes())
+    tulse_jax.compare(None, bucket, models="tulse", preset=SETTINGS, epochs=3)
+    assert "Resuming after epoch 2" in capsys.readouterr().out
 
 
 def test_a_newer_model_is_refused(runs):

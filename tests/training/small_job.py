@@ -2,6 +2,8 @@
 
 With DIE_AT=function:n:signal, the process sends itself that signal after the n-th call of that function.
 With SCORE_DRIFT=x, this host's validation score gains x more in each epoch.
+With IN_BACKGROUND set, checkpoints are written as on an accelerator.
+With WITHOUT=a,b, it fails if it has imported one of those modules.
 """
 
 import dataclasses
@@ -56,6 +58,8 @@ if "DIE_AT" in os.environ:
     moment, count, signal = os.environ["DIE_AT"].split(":")
     owner = {"run": step.Stepper, "save": checkpoints.Checkpoints, "publish": storage}[moment]
     setattr(owner, moment, fatal(getattr(owner, moment), int(count), int(signal)))
-if "WITHOUT" in os.environ:
-    sys.modules.update(dict.fromkeys(os.environ["WITHOUT"].split(",")))
+if "IN_BACKGROUND" in os.environ:
+    checkpoints._writes_in_background = lambda: True
 train.main()
+imported = sys.modules.keys() & os.environ.get("WITHOUT", "").split(",")
+assert not imported, f"It imported {imported}."

@@ -4,6 +4,7 @@ from collections import Counter
 import jax
 import pytest
 from helpers import dataset_in, task_of
+from jax._src.clusters import ClusterEnv
 
 import tulse_jax
 from tulse_jax import InputError
@@ -56,22 +57,41 @@ def test_a_coordinator_needs_a_port(joined):
         cluster.join(MachineSettings(coordinator="node1", hosts=2))
 
 
+SLURM_STEP = {
+    "SLURM_JOB_ID": "1",
+    "SLURM_STEP_NODELIST": "127.0.0.1",
+    "SLURM_STEP_NUM_NODES": "2",
+    "SLURM_NTASKS": "8",
+    "SLURM_PROCID": "3",
+    "SLURM_LOCALID": "3",
+    "CUDA_VISIBLE_DEVICES": "4,5,6,7",
+}
+
+
 @pytest.mark.parametrize(
-    ("environment", "gpus"),
+    ("environment", "restricted_to"),
     [
-        ({"SLURM_NTASKS": "2"}, [0, 1, 2, 3]),
-        ({"SLURM_NTASKS": "8"}, None),
-        ({"SLURM_NTASKS": "8", "SLURM_GPUS_PER_TASK": "1", "CUDA_VISIBLE_DEVICES": "3"}, [0]),
-        ({"SLURM_NTASKS": "2", "JAX_LOCAL_DEVICE_IDS": "1"}, None),
-        ({"SLURM_NTASKS": "2", "OMPI_COMM_WORLD_SIZE": "8"}, None),
-        ({"SLURM_NTASKS": "2", "CUDA_VISIBLE_DEVICES": ""}, None),
-        ({}, None),
+        ({"SLURM_NTASKS": "2"}, []),
+        ({"SLURM_NTASKS": "2", "CUDA_VISIBLE_DEVICES": ""}, []),
+        ({}, [3]),
+        ({"SLURM_GPUS_PER_TASK": "1"}, [3]),  # With --gpu-bind=none.
+        ({"SLURM_GPUS_PER_TASK": "1", "CUDA_VISIBLE_DEVICES": "7"}, []),
+        ({"SLURM_GPUS_PER_TASK": "a100:4"}, []),
     ],
 )
-def test_a_slurm_task_takes_the_gpus_that_are_its_alone(joined, monkeypatch, environment, gpus):
-    monkeypatch.setattr(os, "environ", {"SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "4,5,6,7"} | environment)
+def test_a_slurm_task_takes_the_gpus_that_are_its_alone(joined, monkeypatch, environment, restricted_to):
+    """What JAX makes of it is asked of its reader of Slurm's variables, which opens no connection."""
+    monkeypatch.setattr(os, "environ", SLURM_STEP | environment)
     cluster.join(MachineSettings(multihost=True))
-    assert joined["local_device_ids"] == gpus
+    found = ClusterEnv.auto_detect_unset_distributed_params(None, None, None, joined["local_device_ids"], "slurm", 1)
+    assert found[-1] == restricted_to
+
+
+@pytest.mark.parametrize("name", ["JAX_LOCAL_DEVICE_IDS", "OMPI_COMM_WORLD_SIZE"])
+def test_gpus_that_something_else_shares_out_are_left_to_jax(joined, monkeypatch, name):
+    monkeypatch.setattr(os, "environ", SLURM_STEP | {"SLURM_NTASKS": "2", name: "4"})
+    cluster.join(MachineSettings(multihost=True))
+    assert joined["local_device_ids"] is None
 
 
 def test_multihost_outside_a_cluster_says_what_to_do(joined, monkeypatch):

@@ -49,7 +49,7 @@ def test_a_run_killed_again_and_again_ends_as_one_left_alone(left_alone, tmp_pat
 def test_devices_give_the_same_updates_and_share_their_checkpoints(left_alone, tmp_path):
     """Batches of 21 divide by neither number. The data comes as shards alone, as on a lent machine."""
     shutil.copytree(left_alone / "data", tmp_path / "data")
-    finish(job(tmp_path, "--epochs=1", devices=8, WITHOUT="duckdb,pooch,opendp,shapely"))
+    finish(job(tmp_path, "--epochs=1", devices=8, WITHOUT="duckdb,pooch,opendp,shapely,gcsfs"))
     assert "Resuming after epoch 1" in finish(job(tmp_path, devices=4))
     np.testing.assert_allclose(weights_in(tmp_path), weights_in(left_alone), atol=2e-4)
 
@@ -110,3 +110,15 @@ def test_a_bucket_that_refuses_the_leader_stops_both_hosts(bucket, emulator):
     emulator.fail(403, "POST.*parquet")
     for host in pod(bucket / "run"):
         assert "Cannot reach gs://bucket/run/data" in finish(host, 2)
+
+
+def test_a_last_checkpoint_that_fails_in_the_background_stops_both_hosts(bucket, emulator):
+    emulator.fail(403, "POST.*checkpoints")
+    for host in pod(bucket / "run", "--epochs=1", "--checkpoint_seconds=3600", first={"IN_BACKGROUND": "1"}):
+        assert "Cannot reach gs://bucket/run/checkpoints/1" in finish(host, 2)
+
+
+def test_a_refusal_by_the_bucket_is_one_line(bucket, emulator):
+    emulator.fail(401, "GET")
+    [line] = finish(job(bucket / "run"), 2).splitlines()
+    assert line.startswith("error: Cannot reach gs://bucket/run")

@@ -50,11 +50,11 @@ def is_ours(folder: epath.Path) -> bool:
     return any(_has_keys(folder / name, keys) for name, keys in _KEYS_OF_OUR_RECORDS.items())
 
 
-def among(files: Iterable[epath.Path]) -> set[epath.Path]:
-    """The work folders that hold these files. Only a folder with a telling name in it is asked about."""
+def below(root: epath.Path, files: Iterable[epath.Path]) -> set[epath.Path]:
+    """The work folders that hold some of the root's files. Only a folder with a telling name in it is asked about."""
     signs = (MARKER, LOCK, *_KEYS_OF_OUR_RECORDS)
     likely = {file.parents[sign.count("/")] for file in files for sign in signs if file.match(sign)}
-    return set(filter(is_ours, likely))
+    return {folder for folder in likely if root in folder.parents and is_ours(folder)}
 
 
 def _holds_a_file(path: epath.Path) -> bool:

@@ -49,6 +49,11 @@ def _require_room(folder: epath.Path, size_bytes: int) -> None:
         raise OSError(errno.ENOSPC, f"No space left for a checkpoint of {size_bytes / 1e6:.1f} MB in {folder}")
 
 
+def _writes_in_background() -> bool:
+    """On a CPU, writing and training would only share the cores, and add their memory."""
+    return jax.default_backend() != "cpu"
+
+
 class Checkpoints:
     """Every host makes the same calls. The leader alone writes."""
 
@@ -60,7 +65,7 @@ class Checkpoints:
         self._writing: list[Future] = []
 
     def save(self, arrays: Any, progress: Progress) -> None:
-        """On an accelerator it returns before the files are written; `close` waits for them."""
+        """On an accelerator it returns before the files are written; `flush` and `close` wait for them."""
         progress.saves += 1
         described = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
         with hosts.meeting():
@@ -68,7 +73,7 @@ class Checkpoints:
                 self._wait()
                 leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)]
                 self._writing.append(self._writer.submit(self._write, leaves, described))
-            if jax.default_backend() == "cpu":  # Writing and training would only share the cores, and add their memory.
+            if not _writes_in_background():
                 self._wait()
                 release_freed_memory()
 
@@ -85,6 +90,11 @@ class Checkpoints:
     def _wait(self) -> None:
         while self._writing:
             self._writing.pop().result()
+
+    def flush(self) -> None:
+        """Every host learns whether the last save succeeded."""
+        with hosts.meeting():
+            self._wait()
 
     def _newest(self) -> epath.Path | None:
         with hosts.meeting():

@@ -21,16 +21,16 @@ def bind_address(coordinator: str) -> str | None:
     return coordinator
 
 
-def slurm_gpus() -> list[int] | None:
-    """All that this task sees, if they are its alone. None leaves it to JAX, which gives a Slurm task one GPU."""
+def _has_gpus_to_itself() -> bool:
+    """Whether this is a Slurm task that shares the GPUs that it sees with no other."""
     given = os.environ
     if "SLURM_NTASKS" not in given or "JAX_LOCAL_DEVICE_IDS" in given or "OMPI_COMM_WORLD_SIZE" in given:
-        return None
-    is_alone_on_node = given["SLURM_NTASKS"] == given.get("SLURM_STEP_NUM_NODES")
-    visible = given.get("CUDA_VISIBLE_DEVICES") or given.get("ROCR_VISIBLE_DEVICES")
-    if visible and (is_alone_on_node or "SLURM_GPUS_PER_TASK" in given):
-        return list(range(len(visible.split(","))))
-    return None
+        return False
+    if given["SLURM_NTASKS"] == given.get("SLURM_STEP_NUM_NODES"):
+        return True
+    visible = given.get("CUDA_VISIBLE_DEVICES") or given.get("ROCR_VISIBLE_DEVICES", "")
+    granted = given.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # As in a100:2.
+    return granted == str(len(visible.split(",")))  # With --gpu-bind=none, it sees its neighbours' too.
 
 
 def join(settings: MachineSettings) -> None:
@@ -53,7 +53,8 @@ def join(settings: MachineSettings) -> None:
         )
         return
     try:
-        jax.distributed.initialize(local_device_ids=slurm_gpus())
+        # Left to itself, JAX gives a Slurm task one GPU. An empty list restricts nothing.
+        jax.distributed.initialize(local_device_ids=[] if _has_gpus_to_itself() else None)
     except ValueError as error:
         raise InputError(
             f"--multihost found no TPU pod and no Slurm step ({error}) Start it with srun, or give --coordinator."

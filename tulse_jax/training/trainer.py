@@ -40,6 +40,8 @@ class Trainer:
             earlier_seconds = training.progress.seconds
             if not training.is_finished():
                 training.run()
+            if checkpoints:
+                checkpoints.flush()
         self.stepping_seconds += training.progress.seconds - earlier_seconds
         self.history.append(training.progress)
         return jax.device_get(training.best), training.progress

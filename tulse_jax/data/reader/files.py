@@ -144,7 +144,7 @@ def _walk(folder: epath.Path) -> Iterator[Path]:
 def _walk_bucket(folder: BucketPath) -> list[BucketPath]:
     """The same, from one listing."""
     found = folder.files()
-    work_folders = workdir.among(found) - {folder, folder.parent}
+    work_folders = workdir.below(folder, found)
     return [file for file in found if work_folders.isdisjoint(file.parents)]
 
 
