@@ -229,3 +229,14 @@ def test_the_transformer_follows_its_equations():
     outputs, final = jax.jit(transformer.apply)({"params": weights}, points, mask)
     np.testing.assert_allclose(outputs[:4, 0], normed(hidden, 4), atol=1e-5)
     np.testing.assert_allclose(final[0], normed(hidden, 4).max(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [2, 9, 20])
+def test_several_steps_at_a_turn_give_what_single_steps_give(params, steps, monkeypatch):
+    batch = inputs(batch_of([steps, 1, steps // 2], steps))
+    found = []
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        found.append(jax.jit(jax.value_and_grad(lambda params: TULSE.apply(params, *batch).var()))(params))
+    for single, several in zip(*map(jax.tree.leaves, found), strict=True):
+        np.testing.assert_allclose(several, single, atol=1e-6)

@@ -149,8 +149,8 @@ def test_a_shape_is_added_only_where_it_saves_enough_padding():
     def steps(count):
         return [shape.steps for shape in buckets.choose_shapes(np.bincount([1] * count + [3] * 500), 64)]
 
-    assert steps(buckets.SHAPE_COST_POINTS // 2 - 1) == [3]
-    assert steps(buckets.SHAPE_COST_POINTS // 2 + 1) == [1, 3]
+    assert steps(buckets.shape_cost_points() // 2 - 1) == [3]
+    assert steps(buckets.shape_cost_points() // 2 + 1) == [1, 3]
 
 
 @given(st.lists(st.lists(st.integers(1, 900), max_size=120), min_size=1, max_size=3).filter(any), st.integers(1, 40))

@@ -52,7 +52,7 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole(tulse):
 
 
 def test_once_the_shapes_are_compiled_no_step_compiles_again(tulse, monkeypatch, caplog):
-    monkeypatch.setattr(buckets, "SHAPE_COST_POINTS", 200)
+    monkeypatch.setattr(buckets, "shape_cost_points", lambda: 200)
     task = task_of(tulse, encoder="transformer")  # Some of its weights start out weakly typed.
     stepper = stepper_of(task)
     with jax.log_compiles():
@@ -118,10 +118,11 @@ def test_every_product_has_the_precision_asked_for(tulse, platform, name, operan
         ({"platform": "cpu"}, True, 64, "float32"),
         ({"platform": "cpu"}, False, 400, "float32"),
         ({"platform": "gpu", "compute_capability": "7.5"}, True, 400, "float32"),
-        ({"platform": "gpu", "compute_capability": "8.0"}, False, 0, "bfloat16"),
-        ({"platform": "gpu", "compute_capability": "12.0"}, False, 0, "bfloat16"),
-        ({"platform": "gpu", "compute_capability": "gfx942"}, False, 0, "float32"),
-        ({"platform": "tpu"}, False, 0, "bfloat16"),
+        ({"platform": "gpu", "compute_capability": "8.0"}, False, 400, "bfloat16"),
+        ({"platform": "gpu", "compute_capability": "8.0"}, False, 0, "float32"),
+        ({"platform": "gpu", "compute_capability": "12.0"}, False, 400, "bfloat16"),
+        ({"platform": "gpu", "compute_capability": "gfx942"}, False, 400, "float32"),
+        ({"platform": "tpu"}, False, 400, "bfloat16"),
     ],
 )
 def test_auto_takes_bfloat16_where_it_is_faster(device, cpu_has_bfloat16, units, expected, monkeypatch):

@@ -68,6 +68,11 @@ def find(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return index
 
 
+def take_or(values: np.ndarray, index: np.ndarray, missing: float) -> np.ndarray:
+    """`missing` where the index is -1, or one past the end as from `find`."""
+    return np.pad(values, (0, 1), constant_values=missing)[index]
+
+
 def pieces(count: int, most: int) -> list[np.ndarray]:
     """0, 1, ... in as few pieces of even size as hold `most` each."""
     return np.array_split(np.arange(count), max(1, math.ceil(count / most)))

@@ -48,7 +48,7 @@ class Weights(NamedTuple):
         return self.summed(self.keys[:, columns], self.values)
 
     def at(self, keys: np.ndarray) -> np.ndarray:
-        return np.append(self.values, 0)[rows_among(self.keys, keys)]
+        return ragged.take_or(self.values, rows_among(self.keys, keys), missing=0)
 
     def spread(self, column: int, samples_of: Callable[[np.ndarray], np.ndarray]) -> Self:
         """Each value of a column gives way to its [values, samples], which share its weight."""

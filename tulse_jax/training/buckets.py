@@ -12,9 +12,6 @@ from tulse_jax.data.shards import Host, host_rows
 from tulse_jax.training.task import Batch
 
 MAX_SHAPES = 16
-CPU_SHAPE_COST_POINTS = 1000
-"""A shape must save this much padding in an epoch. Over twenty epochs on a CPU, that repays its compiling."""
-ACCELERATOR_SHAPE_COST_POINTS = 10_000
 CANDIDATES_PER_E_FOLD = 25
 """The lengths that a shape may have are about 4% apart."""
 POINTS_PER_ROW = 256
@@ -27,6 +24,11 @@ class Shape:
     steps: int
 
 
+def shape_cost_points() -> int:
+    """A shape must save this much padding in an epoch, so that a run of twenty repays its compiling."""
+    return 1000 if jax.default_backend() == "cpu" else 10_000
+
+
 def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES) -> list[Shape]:
     """The shapes, shortest first, that pad the fewest points. `histogram[n]` counts sequences of length n."""
     lengths = np.flatnonzero(histogram)
@@ -36,11 +38,10 @@ def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES
     members = below[None, 1:] - below[:, None]  # [first candidate, last candidate]
     cost = np.where(members > 0, members * lengths.astype(float), np.inf)
     best = np.concatenate([[0], np.full(len(lengths), np.inf)])
-    shape_cost = CPU_SHAPE_COST_POINTS if jax.default_backend() == "cpu" else ACCELERATOR_SHAPE_COST_POINTS
     choices = []
     for _ in range(min(most, len(lengths))):
         total = best[:, None] + cost
-        if best[-1] - total[:, -1].min() < shape_cost:
+        if best[-1] - total[:, -1].min() < shape_cost_points():
             break
         choices.append(total.argmin(0))
         best = np.concatenate([[0], total.min(0)])

@@ -9,8 +9,8 @@ import jax
 
 from tulse_jax.layers.products import BFLOAT16
 
-MIN_CPU_BFLOAT16_UNITS = 128
-"""In a narrower network, casting the operands costs a CPU as much as the quicker products save."""
+MIN_BFLOAT16_UNITS = 128
+"""In a narrower network, casting the operands costs as much as the quicker products save."""
 
 
 @functools.cache
@@ -23,12 +23,9 @@ def resolve(precision: str, units: int = 0) -> str:
     """`auto` as one of the other two. It follows the hardware and never a timing, so that a run can be repeated."""
     if precision != "auto":
         return precision
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        is_faster = units >= MIN_CPU_BFLOAT16_UNITS and cpu_has_bfloat16()
-    else:
-        is_faster = device.platform == "tpu" or nvidia_generation() >= 8
-    return "bfloat16" if is_faster else "float32"
+    platform = jax.local_devices()[0].platform
+    has_bfloat16 = cpu_has_bfloat16() if platform == "cpu" else platform == "tpu" or nvidia_generation() >= 8
+    return "bfloat16" if has_bfloat16 and units >= MIN_BFLOAT16_UNITS else "float32"
 
 
 def nvidia_generation() -> int:

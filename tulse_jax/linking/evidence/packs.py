@@ -46,7 +46,7 @@ def layout(lengths: np.ndarray) -> list[np.ndarray]:
             room -= sizes[pick]
             row.append(pick)
         rows.append(row + [-1] * (PACK_SLOTS - len(row)))
-    slots = np.append(order, -1)[np.array(rows, np.int64).reshape(-1, PACK_SLOTS)]
+    slots = ragged.take_or(order, np.array(rows, np.int64).reshape(-1, PACK_SLOTS), missing=-1)
     return [slots[first : first + PACKS_AT_ONCE] for first in range(0, len(slots), PACKS_AT_ONCE)]
 
 

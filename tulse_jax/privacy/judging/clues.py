@@ -99,7 +99,7 @@ def _nearest_records(known: Trajectories, queries: Trajectories, people: int) ->
     """Each of the nearest counts for more than all further ones together."""
     found = nearest(_ends_meters(known), _ends_meters(queries), NEAREST_RECORDS)
     votes = np.broadcast_to(0.5 ** np.arange(NEAREST_RECORDS), found.shape)
-    return _by_record(np.append(known.user, -1)[found], votes, people)
+    return _by_record(ragged.take_or(known.user, found, missing=-1), votes, people)
 
 
 def of_linker(scores: Scores, people: int) -> Clue:

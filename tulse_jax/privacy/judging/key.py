@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Integer
 
+from tulse_jax.core import ragged
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.load import Whole
 from tulse_jax.data.reader import sources
@@ -76,12 +77,16 @@ def by_key(data: Whole, release: Whole, key: pa.Table) -> Origins:
     is_dummy = np.zeros(len(key), bool)
     if "is_dummy" in key.column_names:
         is_dummy = np.array(pc.is_in(pc.utf8_lower(key["is_dummy"]), pa.array(["true", "1"])))
-    return Origins(np.append(owner, -1)[row], np.append(source, -1)[row], np.append(is_dummy, False)[row])
+    return Origins(
+        ragged.take_or(owner, row, missing=-1),
+        ragged.take_or(source, row, missing=-1),
+        ragged.take_or(is_dummy, row, missing=False),
+    )
 
 
 def whole_share(data: Whole, release: Whole, origins: Origins) -> float:
     """Of the records, those that are as long as their sources. It falls if the two were cut differently."""
-    lengths = np.append(data.trajectories.lengths, 0)[origins.source]
+    lengths = ragged.take_or(data.trajectories.lengths, origins.source, missing=0)
     return float((lengths == release.trajectories.lengths).mean())
 
 
@@ -109,7 +114,7 @@ def _matched(raw: Trajectories, records: Trajectories, source: np.ndarray, purpo
 
 def _checked(given: Origins, matched: np.ndarray, raw: Trajectories, alike: np.ndarray) -> tuple[Origins, float | None]:
     """And the share of the matches that confirm the key. `alike` numbers the trips that no record tells apart."""
-    matched_owner = np.append(raw.user, -1)[matched]
+    matched_owner = ragged.take_or(raw.user, matched, missing=-1)
     is_checked = (matched_owner >= 0) & (given.owner >= 0) & ~given.is_dummy
     has_same_trip = (given.source >= 0) & (alike[matched] == alike[given.source])
     has_same_owner = is_checked & (matched_owner == given.owner)
@@ -149,7 +154,7 @@ def published_of(data: Whole, release: Whole, given: Origins | None, purpose: Pu
     matches = _matched(raw, records, source, purpose)
     agreement = None
     if given is None:
-        owner = np.append(raw.user, -1)[matches.source]
+        owner = ragged.take_or(raw.user, matches.source, missing=-1)
         owner = owner if pseudonym is None else _by_majority(owner, pseudonym)
         origins = Origins(owner, matches.source, np.zeros(len(records), bool))
     else:

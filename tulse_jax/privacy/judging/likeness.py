@@ -109,7 +109,7 @@ def nearest(
     rows = np.flatnonzero(ragged.rank_within(key, key) < count)
     tree = spatial.KDTree(among[rows], balanced_tree=False)
     found = tree.query(wanted, count, eps=0.2, workers=-1)[1].reshape(len(wanted), count)
-    return np.append(rows, -1)[found]
+    return ragged.take_or(rows, found, missing=-1)
 
 
 def _events(meters: np.ndarray, seconds: np.ndarray, scales: Mapping[str, float]) -> np.ndarray:
@@ -125,7 +125,8 @@ def _by_single_points(trips: Sketches, records: Sketches, scales: Mapping[str, f
     meters = grid.earth_centered_meters(some.latitude, some.longitude).T
     among = _events(meters, some.time_us / clock.SECOND_US, scales)
     wanted = _events(trips.meters, trips.seconds, scales).reshape(-1, among.shape[1])
-    return np.append(some.trajectory_index, -1)[nearest(among, wanted, NEIGHBOURS_OF_POINT)].reshape(len(trips), -1)
+    found = nearest(among, wanted, NEIGHBOURS_OF_POINT).reshape(len(trips), -1)
+    return ragged.take_or(some.trajectory_index, found, missing=-1)
 
 
 def _contained(trips: Sketches, records: Sketches, candidates: np.ndarray, scales: Mapping[str, float]) -> list:

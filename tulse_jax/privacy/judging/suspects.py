@@ -61,7 +61,7 @@ def _piece(
     features = [each / scale for each in evidence for scale in (np.sqrt(points), points)]
     features += [prior, prior * np.sqrt(points)]
     plain = {name: chosen[name] for name in PLAIN if name in chosen}
-    return Lineup(np.append(suspects, -1)[column], np.stack(features, -1, dtype=np.float32), plain)
+    return Lineup(ragged.take_or(suspects, column, missing=-1), np.stack(features, -1, dtype=np.float32), plain)
 
 
 def lineup(

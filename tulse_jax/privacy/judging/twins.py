@@ -79,7 +79,7 @@ def _paired(of_trips: np.ndarray, of_records: np.ndarray) -> np.ndarray:
     """The n-th record with a number gets the n-th trip with it, or -1."""
     trips, records = (ragged.mix(each, ragged.rank_within(each, each)) for each in (of_trips, of_records))
     order = np.argsort(trips)
-    return np.append(order, -1)[ragged.find(trips[order], records)]
+    return ragged.take_or(order, ragged.find(trips[order], records), missing=-1)
 
 
 def sources(twins: Twins, person: np.ndarray, pseudonym: np.ndarray | None) -> Integer[np.ndarray, " records"]:
