@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+import jax
 import numpy as np
 
 from tulse_jax.core import ragged
@@ -11,8 +12,6 @@ from tulse_jax.data.shards import Host, host_rows
 from tulse_jax.training.task import Batch
 
 MAX_SHAPES = 16
-SHAPE_COST_POINTS = 1000
-"""A shape must save this much padding in an epoch. Over twenty epochs on a CPU, that repays its compiling."""
 CANDIDATES_PER_E_FOLD = 25
 """The lengths that a shape may have are about 4% apart."""
 POINTS_PER_ROW = 256
@@ -23,6 +22,11 @@ POINTS_PER_ROW = 256
 class Shape:
     rows: int
     steps: int
+
+
+def shape_cost_points() -> int:
+    """A shape must save this much padding in an epoch, so that a run of twenty repays its compiling."""
+    return 1000 if jax.default_backend() == "cpu" else 10_000
 
 
 def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES) -> list[Shape]:
@@ -37,7 +41,7 @@ def choose_shapes(histogram: np.ndarray, batch_size: int, most: int = MAX_SHAPES
     choices = []
     for _ in range(min(most, len(lengths))):
         total = best[:, None] + cost
-        if best[-1] - total[:, -1].min() < SHAPE_COST_POINTS:
+        if best[-1] - total[:, -1].min() < shape_cost_points():
             break
         choices.append(total.argmin(0))
         best = np.concatenate([[0], total.min(0)])
