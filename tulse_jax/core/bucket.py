@@ -97,6 +97,8 @@ class BucketPath(epath.Path):
     def __str__(self) -> str:
         return super().__str__().replace("gs:/", SCHEME, 1)
 
+    __fspath__ = __str__
+
     @property
     def parent(self) -> Self:
         """A bucket is its own parent, so that a walk upwards never leads into another one."""
