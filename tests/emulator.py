@@ -7,6 +7,7 @@ import http.server
 import io
 import json
 import re
+import sys
 import threading
 import urllib.parse
 
@@ -94,6 +95,11 @@ class Emulator(http.server.HTTPServer):
         self.requests = []
         super().__init__(("127.0.0.1", 0), functools.partial(_Handler, self.storage))
         self.address = f"http://127.0.0.1:{self.server_address[1]}"
+
+    def handle_error(self, *arguments):
+        """gcsfs asks about a file and a folder at once, and hangs up on the question that it no longer needs."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*arguments)
 
     def fail(self, status, pattern, **options):
         self.faults.append(Fault(status, pattern, **options))
