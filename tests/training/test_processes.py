@@ -109,7 +109,15 @@ def test_sigterm_ends_a_leader_that_is_preparing_data(tmp_path):
 def test_a_bucket_that_refuses_the_leader_stops_both_hosts(bucket, emulator):
     emulator.fail(403, "POST.*parquet")
     for host in pod(bucket / "run"):
-        assert "Cannot reach gs://bucket/run/data" in finish(host, 2)
+        output = finish(host, 2)
+        assert "Cannot reach gs://bucket/run/data" in output
+        assert "run the same command again" in output
+
+
+def test_a_folder_that_the_leader_refuses_stops_both_hosts(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    for host in pod(tmp_path):
+        assert finish(host, 2).endswith("Choose a new or empty folder as --workdir.\n")
 
 
 def test_a_last_checkpoint_that_fails_in_the_background_stops_both_hosts(bucket, emulator):

@@ -115,11 +115,14 @@ def _waiting_for_all() -> Iterator[None]:
             answering.result()
 
 
-def _failures(own: str | None) -> list[str]:
-    """Of every host."""
+def _first_failure(own: BaseException | None) -> Exception | None:
+    """Of any host. A fault of the machine stays one, so that callers on all hosts treat it alike."""
     if not on_any_host(own is not None)[0]:
-        return []
-    return gather(pa.table({"failure": pa.array([own], pa.string())}))["failure"].drop_null().to_pylist()
+        return None
+    message = None if own is None else f"Host {jax.process_index()} stopped: {str(own) or type(own).__name__}"
+    told = pa.table({"message": pa.array([message], pa.string()), "is_os_error": [isinstance(own, OSError)]})
+    first = gather(told).drop_null().to_pylist()[0]
+    return (OSError if first["is_os_error"] else InputError)(first["message"])
 
 
 @contextlib.contextmanager
@@ -134,10 +137,10 @@ def meeting() -> Iterator[None]:
     except jax.errors.JaxRuntimeError:  # A host has gone, so nobody can be told.
         raise
     except BaseException as error:
-        _failures(f"Host {jax.process_index()} stopped: {str(error) or type(error).__name__}")
+        _first_failure(error)
         raise
-    if failures := _failures(None):
-        raise InputError(failures[0])
+    if failure := _first_failure(None):
+        raise failure
 
 
 @contextlib.contextmanager
