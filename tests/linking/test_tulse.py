@@ -6,6 +6,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import TINY, as_points, dataset_in, linking_data, stored, weights_in
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
 
 import tulse_jax
 from tulse_jax import InputError
@@ -77,8 +80,34 @@ def test_changing_held_out_trajectories_changes_no_encoding(tulse, tmp_path):
 
 def test_worked_examples_of_the_supervised_encodings():
     visits = np.array([[4.0, 0.0], [1.0, 1.0], [1.0, 2.0]])
-    np.testing.assert_allclose(encodings.access_feature(visits), [[1, -0.5], [-1, 0], [-2, 2]])
+    table = encodings.access_feature(sparse.csr_array(visits)).spelled_out()
+    np.testing.assert_allclose(table, [[1, -0.5], [-1, 0], [-2, 2], [0, 0]])
     np.testing.assert_allclose(encodings.dayparting_vector(np.array([[1.0, 5], [3, 5]])), [[-1, 0], [1, 0]])
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**32 - 1))
+def test_rows_of_the_sparse_table_follow_the_papers_formula(seed):
+    visits = np.random.default_rng(seed).poisson(0.7, (9, 6)).astype(np.float32)
+    visits[0] = 2  # Everybody alike, so no deviation.
+    deviation = visits.std(1, keepdims=True)
+    expected = np.pad((visits - visits.mean(0)) / np.where(deviation > 0, deviation, 1), ((0, 1), (0, 0)))
+    table = encodings.access_feature(sparse.csr_array(visits))
+    rows = np.array([[9, 8, 0, 1, 2], [3, 4, 5, 6, 7]])
+    np.testing.assert_allclose(table[rows], expected[rows], atol=1e-5)
+    np.testing.assert_allclose(table.spelled_out(), expected, atol=1e-5)
+
+
+def test_a_sparse_table_trains_and_is_stored_as_a_dense_one(city, tulse, monkeypatch):
+    monkeypatch.setattr(encodings, "MOST_SPELLED_OUT_VALUES", 0)
+    monkeypatch.setattr(network, "FEATURES_AT_ONCE", 1000)
+    monkeypatch.setattr(network, "SCORES_AT_ONCE", 12 * 20)
+    trained = tulse_jax.fit(city, "tulse", **TINY)
+    loaded = tulse_jax.load(trained.workdir)
+    np.testing.assert_array_equal(loaded.fitted.encoding.table.spelled_out(), tulse.fitted.encoding.table)
+    assert loaded.metrics["validation"]["acc@1"] == tulse.metrics["validation"]["acc@1"]
+    found, expected = (model.link(city)["probability"] for model in (loaded, tulse))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_the_papers_schedule():
@@ -86,7 +115,7 @@ def test_the_papers_schedule():
     assert rates == pytest.approx([1e-3, 1e-3, 8e-4, 6.4e-4, 1e-4])
 
 
-@pytest.mark.parametrize(("module", "limit"), [(network, "MAX_POINTS"), (encodings, "MAX_USERS")])
+@pytest.mark.parametrize(("module", "limit"), [(network, "MAX_POINTS"), (encodings, "MAX_NETWORK_USERS")])
 def test_past_a_limit_the_way_out_is_named(city, module, limit, monkeypatch):
     monkeypatch.setattr(module, limit, 3)
     with pytest.raises(InputError, match="--model=evidence"):

@@ -71,7 +71,7 @@ class _MeanAccessFeature(Discriminant):
         self._cells = np.unique(known.cell)
         encodings.refuse_dense(len(self._cells), known.user_count)
         visits = cell_counts(known, self._cells, known.user, known.user_count)
-        self._table = encodings.access_feature(visits.T.toarray())
+        self._table = encodings.access_feature(visits.T.tocsr()).spelled_out()[:-1]
 
     def logits(self, queries: Trajectories) -> Logits:
         return bags(queries, self._cells) @ self._table / queries.lengths[:, None]

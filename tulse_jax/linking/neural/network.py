@@ -19,7 +19,7 @@ from tulse_jax.core.errors import InputError
 from tulse_jax.data.parts import Shards
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.encodings import Encoding, fit_encoding
-from tulse_jax.linking.linker import Context, FittedClassifier, Linker
+from tulse_jax.linking.linker import SCORES_AT_ONCE, Context, FittedClassifier, Linker
 from tulse_jax.linking.neural import scoring
 from tulse_jax.linking.neural.batches import Batches, Examples
 from tulse_jax.linking.neural.sequences import Sequences
@@ -33,6 +33,8 @@ from tulse_jax.training.task import Batch, Task, Variables
 MAX_POINTS = 16_384
 MAX_TRANSFORMER_POINTS = 2048
 MAX_TRANSFORMER_SHAPES = 8  # Each of its programs compiles several times as long.
+FEATURES_AT_ONCE = 2**27
+"""Over all the points of a batch. A point has a feature for each user."""
 DECAY_EPOCHS = 10
 DECAY_RATE = 0.8
 LEAST_RATE_SHARE = 0.1
@@ -87,10 +89,14 @@ class FittedNetwork(Weights, FittedClassifier):
     def _scoring_weights(self) -> tuple[Variables, Any]:
         return jax.device_put((self.variables, self.linker.table_for_scoring(self, self._arithmetic)))
 
+    @property
+    def _most_rows(self) -> int:
+        return max(1, SCORES_AT_ONCE // self.users)
+
     def _outputs(self, method: str, sequences: Sequences) -> list[tuple[np.ndarray, Any]]:
         self.linker.refuse_long(int(sequences.lengths.max(initial=0)))
         program = _program(self.linker, self.users, len(self.encoding.keys), method, self._arithmetic)
-        return scoring.in_batches(program.with_weights(self._scoring_weights), sequences)
+        return scoring.in_batches(program.with_weights(self._scoring_weights), sequences, self._most_rows)
 
     def sequences(self, trajectories: Trajectories) -> Sequences:
         tokens = self.linker.tokens(self.encoding, trajectories, self.timezone)
@@ -103,7 +109,8 @@ class FittedNetwork(Weights, FittedClassifier):
 
     def hits(self, sequences: Sequences) -> int:
         """How many have their own user first. Only the counts leave the devices."""
-        return int(sum(jax.device_get([hits for _, (_, hits) in self._outputs("logits", sequences)])))
+        pieces = map(sequences.take, ragged.pieces(len(sequences.lengths), self._most_rows))
+        return int(sum(jax.device_get([hits for piece in pieces for _, (_, hits) in self._outputs("logits", piece)])))
 
     def _require(self, method: str) -> None:
         if not self.linker.offers(self.network, method):
@@ -201,9 +208,14 @@ class SequenceLinker(SequenceSettings, Linker):
         tokens_per_point = untrained.sequences(Trajectories.join([])).tokens.shape[1]
         one_point = Sequences(np.zeros((1, tokens_per_point), np.int32), np.ones(1, np.int32), np.zeros(1, np.int32))
 
+        features = untrained.encoding.table.shape[1]
+
+        def rows_at_once(batch: Batch) -> float:
+            return min(self.rows_at_once(batch), max(1, FEATURES_AT_ONCE // (features * batch["tokens"].shape[1])))
+
         def init(key: jax.Array) -> Variables:
             """From one point, since no weight depends on a batch's shape."""
-            table = jnp.asarray(untrained.encoding.table[-1:])
+            table = jnp.zeros((1, features))
             variables = network.init(key, *self.inputs(table, one_point.batch(np.zeros(1, int), 1)), train=False)
             return dict(variables)
 
@@ -231,7 +243,7 @@ class SequenceLinker(SequenceSettings, Linker):
             steps_per_epoch=batches.steps_per_epoch,
             evaluate=validation_accuracy,
             precision=self.arithmetic(),
-            rows_at_once=self.rows_at_once,
+            rows_at_once=rows_at_once,
             constants=untrained.encoding.table,
             averaging=self.averaging,
         )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from tulse_jax.layers import pooling
 from tulse_jax.layers.classifier import Classifier
-from tulse_jax.layers.lookup import Lookup
+from tulse_jax.layers.lookup import Lookup, SparseTable
 from tulse_jax.layers.recurrent import Recurrent
 from tulse_jax.layers.sequence_classifier import SequenceClassifier
 from tulse_jax.layers.transformer import Transformer
@@ -53,7 +53,7 @@ class PaperLinker(PaperSettings, NetworkLinker):
         return apply_in_training(network, variables, batch, *self.inputs(table, batch), seeds=batch["seed"])
 
     def table_for_scoring(self, fitted: FittedNetwork, arithmetic: str) -> Any:
-        if self.encoding == "one_hot":
+        if self.encoding == "one_hot" or isinstance(fitted.encoding.table, SparseTable):
             return fitted.encoding.table
         return _table_projector(fitted.network, arithmetic)(fitted.variables, fitted.encoding.table)
 

@@ -23,18 +23,18 @@ BATCHES_AT_ONCE = 2
 """While one is between products, the other keeps a CPU's cores busy."""
 
 
-def scoring_shapes(longest: int) -> list[buckets.Shape]:
+def scoring_shapes(longest: int, most_rows: int) -> list[buckets.Shape]:
     on_cpu = jax.default_backend() == "cpu"
     per_doubling = CPU_LENGTHS_PER_DOUBLING if on_cpu else ACCELERATOR_LENGTHS_PER_DOUBLING
     doublings = np.arange(math.ceil(math.log2(longest) * per_doubling) + 1) / per_doubling
     ladder = np.unique(np.round(2**doublings).astype(int)).tolist()
     points = CPU_BATCH_POINTS if on_cpu else ACCELERATOR_BATCH_POINTS
-    return [buckets.Shape(max(1, points // max(steps, POINTS_PER_ROW)), steps) for steps in ladder]
+    return [buckets.Shape(max(1, min(most_rows, points // max(steps, POINTS_PER_ROW))), steps) for steps in ladder]
 
 
-def in_batches(inference: Inference, sequences: Sequences) -> list[tuple[np.ndarray, Any]]:
+def in_batches(inference: Inference, sequences: Sequences, most_rows: int) -> list[tuple[np.ndarray, Any]]:
     """Each batch's rows, and its outputs, which are still on the device and may have further rows."""
-    shapes = scoring_shapes(int(sequences.lengths.max(initial=1)))
+    shapes = scoring_shapes(int(sequences.lengths.max(initial=1)), most_rows)
     planned = [
         (shapes[shape], rows) for shape, [rows] in buckets.plan([sequences.lengths], shapes, np.random.default_rng(0))
     ]
