@@ -22,10 +22,20 @@ def mean_and_deviation(values: Sequence[float | None]) -> tuple[float | None, fl
     return mean, float(np.std(known, ddof=1)) if len(set(known)) > 1 else None
 
 
-def clustered_interval(hits: np.ndarray, tried: np.ndarray, tail: float = TAIL) -> list[float]:
-    """For the ratio of the sums over independent clusters: Wilson's, at the effective size of Korn and Graubard.
+def hiding_by_name(true: np.ndarray, named: np.ndarray, weight: np.ndarray, people: int) -> np.ndarray:
+    """The right names that each person costs the others. A second guess is taken to be as good as a first."""
+    is_mistaken = (named != true) & (named >= 0)
+    accuracy = (weight * (named == true)).sum() / max(weight.sum(), 1)
+    return accuracy * np.bincount(named[is_mistaken], weight[is_mistaken], people)
+
+
+def clustered_interval(
+    hits: np.ndarray, tried: np.ndarray, tail: float = TAIL, hiding: np.ndarray | None = None
+) -> list[float]:
+    """For the ratio of the sums over clusters: Wilson's, at the effective size of Korn and Graubard.
 
     Hits may be net of a control, and so negative. An outcome that no cluster shows may still be one in so many.
+    `hiding` is the hits that each cluster costs the others, which adds to its influence as in a jackknife.
     """
     clusters = len(hits)
     if clusters < 2:
@@ -33,12 +43,12 @@ def clustered_interval(hits: np.ndarray, tried: np.ndarray, tail: float = TAIL) 
     z = -special.stdtrit(clusters - 1, tail)
     ratio = hits.sum() / tried.sum()
     share = np.clip(ratio, 0, 1)
-    variance = np.square(hits - ratio * tried).sum() / tried.sum() ** 2
-    center = ratio
-    reach = z * np.sqrt(variance)
-    if 0 < variance * clusters <= share * (1 - share) * (1 + 1e-9):
-        pull = z**2 * variance / (share * (1 - share))
-        center = (share + pull / 2) / (1 + pull)
-        reach = np.sqrt(z**2 * variance + pull**2 / 4) / (1 + pull)
+    influence = hits - ratio * tried
+    if hiding is not None:
+        influence -= hiding - hiding.sum() * tried / tried.sum()
+    variance = np.square(influence).sum() / tried.sum() ** 2
+    pull = z**2 * min(variance / (share * (1 - share)), 1 / clusters) if 0 < share < 1 else 0
+    center = (ratio + pull / 2) / (1 + pull)
+    reach = np.sqrt(z**2 * variance + pull**2 / 4) / (1 + pull)
     unseen = 1 - tail ** (1 / clusters)
     return [float(np.clip(center - reach, 0, 1 - unseen)), float(np.clip(center + reach, unseen, 1))]

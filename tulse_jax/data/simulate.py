@@ -120,13 +120,13 @@ def _trips(
     return leaves_us[trip] + tick * GPS_SECONDS * SECOND_US, origin_m[trip] + moved_m + noise_m
 
 
-def simulate(settings: CitySettings) -> Iterator[pa.Table]:
-    """Exactly `users * points_per_user` rows, a batch of users at a time."""
+def simulate(settings: CitySettings, population: int = 0) -> Iterator[pa.Table]:
+    """Exactly `users * points_per_user` rows, a batch of users at a time. Each population shares the places."""
     city = _City(settings)
     points = settings.points_per_user
     batch_users = max(1, BATCH_POINTS // points)
     for first in range(0, settings.users, batch_users):
-        random = np.random.default_rng([settings.city_seed, 1, first])
+        random = np.random.default_rng([settings.city_seed, 1 + population, first])
         users = min(batch_users, settings.users - first)
         if settings.sampling == "gps":
             visits = city.visits(users, points // POINTS_PER_TRIP + 2, settings.days, random)

@@ -32,15 +32,17 @@ def tally(user: np.ndarray, hit: np.ndarray, users: int = 0) -> tuple[np.ndarray
     return np.bincount(user, hit, users), np.bincount(user, minlength=users)
 
 
-def rate(user: np.ndarray, hit: np.ndarray, control: float) -> Rate:
-    """People are the independent draws, and each brings all their attempts."""
-    hits, tried = tally(user, hit)
-    interval = rates.clustered_interval(hits[tried > 0], tried[tried > 0])
+def _rate(true: np.ndarray, named: np.ndarray, weight: np.ndarray) -> Rate:
+    """People are the draws, and each brings all their attempts."""
+    people = max(true.max(initial=0), named.max(initial=0)) + 1
+    hits = np.bincount(true, weight * (named == true), people)
+    tried = np.bincount(true, weight, people)
+    hiding = rates.hiding_by_name(true, named, weight, people)
     return {
-        "share": float(hit.mean()) if len(hit) else 0.0,
-        "interval": interval,
-        "control": control,
-        "attempts": len(hit),
+        "share": float(hits.sum() / tried.sum()) if len(true) else 0.0,
+        "interval": rates.clustered_interval(hits[tried > 0], tried[tried > 0], hiding=hiding[tried > 0]),
+        "control": _agreement_by_chance(true, named),
+        "attempts": round(tried.sum()),
     }
 
 
@@ -51,14 +53,12 @@ def _agreement_by_chance(true: np.ndarray, named: np.ndarray) -> float:
 
 
 def of_trips(linked: Hits) -> Rate:
-    return rate(linked.trip_user, linked.trip_hit, _agreement_by_chance(linked.trip_user, linked.trip_named))
+    return _rate(linked.trip_user, linked.trip_named, np.ones(len(linked.trip_user)))
 
 
 def of_people(linked: Hits) -> Rate:
     """Each person counts once, by the share of their pseudonyms and folds in which they were identified."""
-    people, index = np.unique(linked.person, return_inverse=True)
-    identified = np.bincount(index, linked.person_hit) / np.bincount(index)
-    return rate(np.arange(len(people)), identified, _agreement_by_chance(linked.person, linked.person_named))
+    return _rate(linked.person, linked.person_named, 1 / np.bincount(linked.person)[linked.person])
 
 
 def of_past(linked: Hits) -> PastResult:
@@ -68,8 +68,10 @@ def of_past(linked: Hits) -> PastResult:
 
 
 def _beyond_control(outcome: Outcome, tail: float = rates.TAIL) -> list[float]:
-    gain = (outcome.won - outcome.control)[np.isfinite(outcome.won)]
-    return rates.clustered_interval(gain, np.ones(len(gain)), tail)
+    is_tried = np.isfinite(outcome.won)
+    gain = (outcome.won - outcome.control)[is_tried]
+    hiding = np.broadcast_to(outcome.hiding, len(is_tried))[is_tried]
+    return rates.clustered_interval(gain, np.ones(len(gain)), tail, hiding)
 
 
 def of_attacker(outcome: Outcome) -> AttackerResult:

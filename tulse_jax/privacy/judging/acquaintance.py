@@ -15,7 +15,7 @@ from tulse_jax.privacy.judging import ranker
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.likeness import MOST_POINTS, nearest
 from tulse_jax.privacy.judging.outcome import Outcome
-from tulse_jax.privacy.judging.ranker import Attempts, Lineup
+from tulse_jax.privacy.judging.ranker import Lineup
 from tulse_jax.privacy.judging.shortlists import records_owned, singled_out
 
 KNOWN_METERS = 200.0
@@ -161,10 +161,6 @@ def attack(case: Case) -> Outcome:
     owners = published.owners_by(unit, case.people)
     lineup = _lineup(_sightings(case.raw, points.ravel(), random), errors, published.records, unit)
 
-    def attempts(practice: np.ndarray) -> Attempts:
-        is_right = records_owned(lineup.candidates, owners, person) > 0
-        scores = lineup.scores(ranker.fit(lineup.take(practice), is_right[practice]))
-        return singled_out(lineup.candidates, scores, owners, person, case.people)
-
-    won, control, method = ranker.in_turns(person, map(attempts, ranker.halves(person)))
-    return Outcome.of_attempts(person, won, control, case.people, method)
+    is_right = records_owned(lineup.candidates, owners, person) > 0
+    scores = [lineup.scores(ranker.fit(lineup.take(half), is_right[half])) for half in ranker.halves(person)]
+    return singled_out(lineup.candidates, scores, owners, person, case.people)

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from tulse_jax.core import ragged
+from tulse_jax.core import ragged, rates
 from tulse_jax.core.errors import TooLittleData
 from tulse_jax.data import clock
 from tulse_jax.data.holdout import Holdout
@@ -102,11 +102,13 @@ def _exposure(case: Case, ways: dict[str, tuple[Grouping, Named]]) -> Outcome:
     way = ranker.best_method(practice)
     grouping, named = ways[way]
     test = named.test
+    hiding = np.zeros(case.people)
     if grouping.is_one_for_each_person:  # Each pseudonym is then an attempt on its person, sure or not.
         test = dataclasses.replace(test, confidence=1.0 * (test.named == test.main_owner))
+        hiding = rates.hiding_by_name(test.main_owner, test.named, np.ones(len(test.named)), case.people)
     won, attempts = _won(test, crowds[way], case.people)
     chance = np.count_nonzero(test.named >= 0) if grouping.is_one_for_each_person else attempts.sum()
-    return Outcome(won, np.full(case.people, chance / case.people**2), f"{way}: {named.method}")
+    return Outcome(won, np.full(case.people, chance / case.people**2), f"{way}: {named.method}", hiding)
 
 
 def _hits(source: np.ndarray, single: Naming, pooled: Naming, tested_people: np.ndarray) -> Hits:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Integer
+from jaxtyping import Float
 
 from tulse_jax.privacy.judging.ranker import listing
 
@@ -17,21 +17,16 @@ class Outcome:
     control: Float[np.ndarray, " people"]
     """The same, had each attempt been scored against a person drawn at random."""
     method: str
-
-    @classmethod
-    def of_attempts(
-        cls, person: Integer[np.ndarray, " attempts"], won: np.ndarray, control: np.ndarray, people: int, method: str
-    ) -> Self:
-        """One on whom no attempt could be made is not won."""
-        attempts = np.maximum(np.bincount(person, minlength=people), 1)
-        return cls(np.bincount(person, won, people) / attempts, np.bincount(person, control, people) / attempts, method)
+    hiding: Float[np.ndarray, " people"] | float = 0.0
+    """How much more of the others would be won without each person, where one can be taken for another."""
 
     @classmethod
     def over_folds(cls, folds: Sequence[Self]) -> Self:
         """The mean of those in which each person was tried."""
 
-        def mean(values: list[np.ndarray]) -> np.ndarray:
+        def mean(values: list) -> np.ndarray:
             return np.ma.masked_invalid(values).mean(0).filled(np.nan)
 
         methods = listing(fold.method for fold in folds)
-        return cls(mean([fold.won for fold in folds]), mean([fold.control for fold in folds]), methods)
+        hiding = sum(fold.hiding for fold in folds) / len(folds)
+        return cls(mean([fold.won for fold in folds]), mean([fold.control for fold in folds]), methods, hiding)

@@ -47,8 +47,4 @@ def search(case: Case) -> Search:
 
 
 def attack(found: Search, people: int) -> Outcome:
-    attempts = [
-        singled_out(found.candidates, each, found.owners, found.person, people) for each in found.scores_by_half
-    ]
-    won, control, method = ranker.in_turns(found.person, attempts)
-    return Outcome.of_attempts(found.person, won, control, people, method)
+    return singled_out(found.candidates, found.scores_by_half, found.owners, found.person, people)
