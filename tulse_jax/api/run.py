@@ -140,7 +140,6 @@ class Run:
         mend = "Delete metrics.json beside it, and run the launch.train command again."
         with storage.damage_named(path, mend), path.open("rb") as file, np.load(file) as stored:
             arrays = dict(stored)
-        arrays.pop("allow_pickle", None)  # NumPy before 2.2 stored that keyword as an array.
         version = int(arrays.pop("format_version", 1))
         storage.refuse_newer(path, version, ARRAYS_VERSION)
         return migrations.migrated(arrays, version, method, dataset)
