@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Integer
 from scipy import sparse, special
-from scipy.sparse import csgraph
 
 from tulse_jax.linking.evidence.retrieval import best_columns
 from tulse_jax.privacy.judging import ranker, suspects
@@ -17,8 +16,7 @@ from tulse_jax.privacy.judging.ranker import TRAINED, Lineup
 CANDIDATES_OF_TRIP = 10
 CANDIDATES_OF_PSEUDONYM = 24
 ONE_NAME_EACH = "trained, one name each"
-UNASSIGNED_COST = 9.0
-"""A group rather goes without a name than take one whose log-probability is below one less this."""
+BALANCING_STEPS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,15 +57,17 @@ def _main_owner(group: np.ndarray, owner: np.ndarray) -> np.ndarray:
     return best_columns(counts, 1)[:, 0]
 
 
-def _one_name_each(candidates: np.ndarray, log_probability: np.ndarray) -> np.ndarray:
-    """The likeliest names such that no two groups have the same. Each may also go without."""
-    group, place = np.nonzero(candidates >= 0)
-    own = np.arange(len(candidates))
-    people = candidates.max() + 1
-    costs = np.concatenate([1 - log_probability[group, place], np.full(len(own), UNASSIGNED_COST)])
-    entries = np.concatenate([group, own]), np.concatenate([candidates[group, place], people + own])
-    name = csgraph.min_weight_full_bipartite_matching(sparse.csr_array((costs, entries)))[1]
-    return np.where(name < people, name, -1)
+def _one_name_each(candidates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The scores, given that no two groups are one person: Sinkhorn's balancing lowers a name that many would take.
+
+    Each group then gets its likeliest name. In rehearsals that is right more often than the likeliest whole matching.
+    """
+    name = candidates + 1
+    log_discount = np.zeros(name.max() + 1)
+    for _ in range(BALANCING_STEPS):
+        claims = np.bincount(name.ravel(), special.softmax(scores + log_discount[name], 1).ravel())
+        log_discount = np.minimum(0, log_discount - np.log(claims + np.finfo(float).tiny))
+    return scores + log_discount[name]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,14 +87,14 @@ class _Questions:
     def namings(self, weights: np.ndarray | None) -> dict[str, Naming]:
         """By method."""
         candidates = self.lineup.candidates
+        by_method = self.lineup.scores(weights)
+        if TRAINED in by_method and self.grouping.is_one_for_each_person:
+            by_method = {ONE_NAME_EACH: _one_name_each(candidates, by_method[TRAINED])} | by_method
         namings = {}
-        for method, scores in self.lineup.scores(weights).items():
+        for method, scores in by_method.items():
             second, best = np.sort(scores)[:, -2:].T
             named = np.where(best > second, np.take_along_axis(candidates, scores.argmax(1)[:, None], 1)[:, 0], -1)
             margin = np.subtract(best, second, np.full_like(best, np.inf), where=np.isfinite(second))
-            if method == TRAINED and self.grouping.is_one_for_each_person:
-                assigned = _one_name_each(candidates, special.log_softmax(scores.astype(np.float64), 1))
-                namings[ONE_NAME_EACH] = Naming(self.round, self.group, assigned, margin)
             namings[method] = Naming(self.round, self.group, named, margin)
         return namings
 
