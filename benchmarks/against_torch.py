@@ -146,10 +146,10 @@ def compare(model: str, workdir: str, scratch: str, precision: str, bench: Bench
     )
     print("| | Epoch, s | Inference, s | Warm-up, s | Peak MB |\n|---|---|---|---|---|")
     for side in (ours, *twins):
-        times = " | ".join(f"{np.median(s):.2f} ({min(s):.2f} to {max(s):.2f})" for s in side.seconds.values())
+        times = " | ".join(f"{np.median(s):.3g} ({min(s):.3g} to {max(s):.3g})" for s in side.seconds.values())
         print(f"| {side.name} | {times} | {side.about['compile_seconds']:.1f} | {side.call('peak_mb'):.0f} |")
         side.pool.shutdown()
-    print(f"| Floor, at {peak / 1e9:.0f} GFLOP/s | {flops[0] / peak + adam:.2f} | {flops[1] / peak:.2f} | | |\n")
+    print(f"| Floor, at {peak / 1e9:.0f} GFLOP/s | {flops[0] / peak + adam:.3g} | {flops[1] / peak:.3g} | | |\n")
     ratios = [min(twin.median(work) for twin in twins) / ours.median(work) for work in ("train", "infer")]
     print(f"Against the best twin: training {ratios[0]:.2f}x, inference {ratios[1]:.2f}x.")
     print(
