@@ -10,6 +10,6 @@ def optional_library(name: str, extra: str = "baselines") -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise InputError(
-            f"This needs {name.partition('.')[0]}. In the project's folder, run: pip install '.[{extra}]'"
-        ) from error
+        library = name.partition(".")[0]
+        command = "./install_gensim" if library == "gensim" else f"pip install '.[{extra}]'"
+        raise InputError(f"This needs {library}. In the project's folder, run: {command}") from error
