@@ -116,9 +116,10 @@ class Run:
                     say(f"This run is reused, though version {' and '.join(code)} made it, not {choice.code()}.")
                 return metrics
         invocations = [*self._invocations(description), invocation(choice.settings, choice.code())]
-        if hosts.is_leader():
-            storage.make_private_folder(self.folder)
-            storage.write_json(self.folder / "run.json", description | {"invocations": invocations})
+        with hosts.meeting():
+            if hosts.is_leader():
+                storage.make_private_folder(self.folder)
+                storage.write_json(self.folder / "run.json", description | {"invocations": invocations})
         return None
 
     def save_arrays(self, arrays: Arrays) -> None:
