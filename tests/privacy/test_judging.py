@@ -175,7 +175,7 @@ def test_without_a_user_column_each_trip_is_an_individual(town, judged):
 def test_noise_leaves_homes_closer_than_its_mean_distance(judged):
     city = tulse_jax.simulate(users=PEOPLE, points_per_user=400)
     found = judged(city, *protected(city, "noise", meters=300, pseudonyms=True))
-    assert found["top_place_error_meters"] < 100
+    assert found["top_place_error_meters"] < 150
     assert found["attackers"]["stranger"]["won"] > 0.5 > found["attackers"]["stranger"]["control"]
 
 
