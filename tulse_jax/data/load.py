@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -77,8 +78,10 @@ class Loaded:
         unfiltered = dataclasses.replace(self.settings, min_points=0, min_trajectories=0)
         points = self.points
         glance = Glance(points.layout.timeline, points.unused_columns, points.left_out)
-        for partition in points.partitions(ties_in_file_order=ties_in_file_order):
-            found = segment(partition, unfiltered, points.layout, points.keeps_duplicates)
+        cut = functools.partial(
+            segment, settings=unfiltered, layout=points.layout, keeps_duplicates=points.keeps_duplicates
+        )
+        for found in map(cut, points.partitions(ties_in_file_order=ties_in_file_order)):
             glance.add(found)
             self.dropped += found.dropped
             yield found

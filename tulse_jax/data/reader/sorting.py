@@ -1,5 +1,6 @@
 """Sort the clean points a pile at a time. DuckDB's own sort slows down beyond its memory, and can run out of it."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import duckdb
@@ -40,6 +41,10 @@ def _refuse_large_groups(
         )
 
 
+def _sorted(database: duckdb.DuckDBPyConnection, pile: pa.Table) -> pa.Table:
+    return database.from_arrow(pile).order("ALL").to_arrow_table()
+
+
 def sorted_groups(
     database: duckdb.DuckDBPyConnection, columns: Sequence[str], key: str, room: Room, limit_mb: int
 ) -> Iterator[pa.Table]:
@@ -51,4 +56,5 @@ def sorted_groups(
         batches = cursor.sql(f"SELECT {', '.join(columns)} {_CLEAN}").to_arrow_reader()
         for table in evenly_cut(map(pa.table, batches), room.piece_points):
             piles.deal(table, pc.search_sorted(bounds, table[key], side="right").to_numpy())
-        yield from (cursor.from_arrow(pile).order("ALL").to_arrow_table() for pile in piles.drained() if len(pile))
+        # Unlike a loop, a map keeps no pile alive beside its sorted copy.
+        yield from map(functools.partial(_sorted, cursor), filter(len, piles.drained()))
