@@ -171,6 +171,16 @@ def test_the_noise_of_epsilon_is_added_once_to_the_same_sums(step, monkeypatch):
     assert sorted(seen) == seen_at_once
 
 
+def test_the_likeliest_pairs_are_found_a_few_origins_at_a_time(monkeypatch):
+    random = np.random.default_rng(0)
+    ends = np.column_stack([np.arange(60), np.arange(60) % 2])
+    zones = (ends, random.uniform(1, 9, 60), random.normal([45, 9], 0.1, (60, 2)))
+    _, _, attraction, _ = private_counts._pairs_among(*zones)
+    monkeypatch.setattr(private_counts, "PAIRS_AT_ONCE", 70)
+    monkeypatch.setattr(private_counts, "MOST_PAIRS", 200)
+    np.testing.assert_array_equal(private_counts._pairs_among(*zones)[2], attraction[:200])
+
+
 def test_the_type_of_a_kept_column_goes_by_all_its_published_values_and_no_others(monkeypatch):
     monkeypatch.setattr(release, "ROWS_AT_ONCE", 100)
     trips = TRIPS.assign(fare=["free"] + ["3"] * (len(TRIPS) - 1))

@@ -180,6 +180,8 @@ def _pairs_among(ends: Keys, weights: np.ndarray, degrees: np.ndarray) -> tuple[
         steps = meters / step_meters
         attraction = (weights[origin] * weights[destination]) ** GRAVITY_POWER
         best = np.hstack([best, [attraction / (1 + steps) ** 2, origin, destination, attraction, steps]])
+        least = best[0, :MOST_PAIRS].min()  # Sorting those that cannot get in would take most of the time.
+        best = best[:, best[0] >= least]
         best = best[:, np.argsort(-best[0])[:MOST_PAIRS]]
     _, origin, destination, attraction, steps = best
     distance_class = np.minimum(np.rint(2 * np.log2(1 + steps)), DISTANCE_CLASSES - 1)
