@@ -5,14 +5,13 @@ from tulse_jax.api.options import Options
 from tulse_jax.api.settings import DATA_GROUPS, FolderSettings, JudgedFiles
 from tulse_jax.data.settings import SPLIT_SETTINGS
 from tulse_jax.privacy.settings import AuditSettings
+lazy from tulse_jax.api.audit import audit
 
 COMMAND = command.Command(__doc__, (AuditSettings, JudgedFiles, FolderSettings, *DATA_GROUPS), without=SPLIT_SETTINGS)
 
 
 def job(options: Options) -> None:
     workdir, options = command.take_workdir(options, "audit")
-    from tulse_jax.api.audit import audit
-
     audit(None, workdir, preset=options.preset, **options.named)
 
 

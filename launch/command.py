@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tulse_jax.api import flags, methods
 from tulse_jax.api.options import Options
@@ -18,8 +18,6 @@ from tulse_jax.data.settings import CitySettings
 
 HELP_WIDTH = 100
 HELP_INDENT = " " * 6
-
-Group = TypeVar("Group", bound=Settings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +122,7 @@ def _stop(message: str, status: int) -> None:
     raise SystemExit(status)
 
 
-def take(options: Options, group: type[Group], *required: str) -> tuple[Group, Options]:
+def take[Group: Settings](options: Options, group: type[Group], *required: str) -> tuple[Group, Options]:
     """These settings, and the options that are left."""
     taken = options.pick(group)
     if missing := [f"--{name}" for name in required if not getattr(taken, name)]:

@@ -5,6 +5,9 @@ from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ApplyFiles
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.dummies.settings import DetectSettings
+lazy from tulse_jax.api import outputs
+lazy from tulse_jax.api.model import load
+lazy from tulse_jax.core import tables
 
 COMMAND = command.Command(__doc__, (ApplyFiles, DetectSettings, ReadSettings))
 
@@ -12,12 +15,7 @@ COMMAND = command.Command(__doc__, (ApplyFiles, DetectSettings, ReadSettings))
 def job(options: Options) -> None:
     named = command.named_model(options)
     files, options = command.take(options, ApplyFiles, "workdir", "input", "output")
-    from tulse_jax.api import outputs
-    from tulse_jax.core import tables
-
     outputs.check(files.output, files.input, options.pick(ReadSettings).places, workdir=files.workdir)
-    from tulse_jax.api.model import load
-
     model = load(files.workdir, named)
     tables.write_tables(model.detect_in_pieces(files.input, preset=options.preset, **options.named), files.output)
     print(f"Wrote {files.output}")

@@ -4,6 +4,11 @@ from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ExportFiles
 from tulse_jax.core.errors import InputError
+lazy from tulse_jax.api import outputs
+lazy from tulse_jax.core import storage, tables
+lazy from tulse_jax.data.shards import Dataset
+lazy from tulse_jax.linking.outside import points_of
+lazy from tulse_jax.reporting import figures, linker_pictures
 
 COMMAND = command.Command(__doc__, (ExportFiles,))
 
@@ -20,21 +25,13 @@ def _places(text: str) -> list[tuple[float, float]]:
 
 def job(options: Options) -> None:
     files, _ = command.take(options, ExportFiles, "workdir", "output")
-    from tulse_jax.api import outputs
-    from tulse_jax.core import storage, tables
-    from tulse_jax.data.shards import Dataset
-
     dataset = Dataset(storage.locate(files.workdir) / "data")
     if files.dayparting:
-        from tulse_jax.reporting import figures, linker_pictures
-
         outputs.check(files.output, endings=(".png",))
         figures.save(
             linker_pictures.dayparting_figure(dataset, _places(files.dayparting)), storage.locate(files.output)
         )
     else:
-        from tulse_jax.linking.outside import points_of
-
         outputs.check(files.output, workdir=files.workdir)
         tables.write_tables(points_of(dataset), files.output)
     print(f"Wrote {files.output}")

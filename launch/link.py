@@ -5,6 +5,9 @@ from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ApplyFiles, GalleryFile
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.linking.settings import LinkSettings
+lazy from tulse_jax.api import outputs
+lazy from tulse_jax.api.model import load
+lazy from tulse_jax.core import tables
 
 COMMAND = command.Command(__doc__, (ApplyFiles, GalleryFile, LinkSettings, ReadSettings))
 
@@ -13,12 +16,7 @@ def job(options: Options) -> None:
     named = command.named_model(options)
     files, options = command.take(options, ApplyFiles, "workdir", "input", "output")
     known, options = command.take(options, GalleryFile)
-    from tulse_jax.api import outputs
-    from tulse_jax.core import tables
-
     outputs.check(files.output, files.input, known.gallery, options.pick(ReadSettings).places, workdir=files.workdir)
-    from tulse_jax.api.model import load
-
     model = load(files.workdir, named)
     tables.write_tables(
         model.link_in_pieces(files.input, known.gallery, preset=options.preset, **options.named), files.output

@@ -3,14 +3,13 @@
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import DATA_GROUPS, FolderSettings, ModelChoice
+lazy from tulse_jax.api.prepare import prepare
 
 COMMAND = command.Command(__doc__, (FolderSettings, *DATA_GROUPS, ModelChoice))
 
 
 def job(options: Options) -> None:
     workdir, options = command.take_workdir(options, "data")
-    from tulse_jax.api.prepare import prepare
-
     prepare(None, workdir, preset=options.preset, **options.named)
     print(f"Shards are in {workdir}")
 

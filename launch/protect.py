@@ -7,6 +7,7 @@ from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ReleaseFiles
 from tulse_jax.data.settings import SPLIT_SETTINGS, DataSettings, ReadSettings
 from tulse_jax.privacy.settings import Protection, ReleaseSettings
+lazy from tulse_jax.api.protect import protect_to_files
 
 GROUPS = (ReleaseFiles, Protection, ReleaseSettings, ReadSettings, DataSettings)
 COMMAND = command.Command(__doc__, GROUPS, without=(*SPLIT_SETTINGS, "thinning_base", "simulated"))
@@ -14,8 +15,6 @@ COMMAND = command.Command(__doc__, GROUPS, without=(*SPLIT_SETTINGS, "thinning_b
 
 def job(options: Options) -> None:
     files, options = command.take(options, ReleaseFiles, "input", "output")
-    from tulse_jax.api.protect import protect_to_files
-
     # There is no work folder in which a later run would clear up, so a request to stop must remove what is unfinished.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -4,6 +4,7 @@ from launch import command
 from tulse_jax.api import methods
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import DATA_GROUPS, RUNNING_GROUPS, FolderSettings, ModelChoice
+lazy from tulse_jax.api.fit import fit_in_folder
 
 COMMAND = command.Command(__doc__, (ModelChoice, FolderSettings, *DATA_GROUPS, *RUNNING_GROUPS), trains=True)
 
@@ -13,8 +14,6 @@ def job(options: Options) -> None:
     class_name = methods.name_in(variant).rpartition(":")[2]
     workdir, options = command.take_workdir(options, class_name, methods.settings_class(variant))
     _, options = command.take(options, ModelChoice)
-    from tulse_jax.api.fit import fit_in_folder
-
     fit_in_folder(None, workdir, variant, options)
 
 

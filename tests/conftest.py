@@ -1,17 +1,10 @@
-import importlib.util
 import os
 
 import pytest
-from jaxtyping import _import_hook, install_import_hook
+import shapes
 
-# Python 3.15 has changed the arguments of two functions that the hook of jaxtyping 0.3.11 replaces.
-_source_to_code = _import_hook._JaxtypingLoader.source_to_code
-_import_hook._JaxtypingLoader.source_to_code = lambda loader, data, path, *_: _source_to_code(loader, data, path)
-_import_hook.cache_from_source = lambda path, _, **options: importlib.util.cache_from_source(path, **options)
-
-# The shapes in the annotations of these are checked at each call. The hook must come before they are imported.
 CHECKED = ["layers", "linking", "dummies", "privacy", "data.trajectories", "data.parts", "data.holdout", "data.grid"]
-install_import_hook([f"tulse_jax.{name}" for name in CHECKED], "shapes.checked")
+shapes.check_in([f"tulse_jax.{name}" for name in CHECKED])
 
 from helpers import CITY, TINY
 from hypothesis import settings

@@ -124,7 +124,7 @@ def _train_all(planned: Sequence[_Planned]) -> tuple[dict[str, list[_Planned]], 
         try:
             train(each.choice, dataset, each.run, each.monitoring)
             finished.setdefault(each.variant, []).append(each)
-        except (Preempted, OSError):  # One host may have met it alone, and the others would be out of step.
+        except Preempted, OSError:  # One host may have met it alone, and the others would be out of step.
             raise
         except Exception as error:
             failures.append(f"{title}: {error}")

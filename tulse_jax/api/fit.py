@@ -3,7 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tulse_jax.api import methods
 from tulse_jax.api.methods import Choice, ModelLike
@@ -18,9 +18,11 @@ from tulse_jax.data.reader.sources import Source
 from tulse_jax.data.settings import ReadSettings
 from tulse_jax.data.shards import Dataset
 from tulse_jax.training.settings import MachineSettings, MonitorSettings
-
-if TYPE_CHECKING:
-    from tulse_jax.api.model import Model
+lazy from tulse_jax.api.model import Model
+lazy from tulse_jax.api.run import Run
+lazy from tulse_jax.api.train import train
+lazy from tulse_jax.reporting import summaries
+lazy from tulse_jax.training import hosts
 
 
 def _speaks_of_test_set(source: Source | None, workdir: Folder, options: Options) -> bool:
@@ -46,11 +48,6 @@ def fit_in_folder(
     if keeps_every_user and not choice.is_detector and not _speaks_of_test_set(source, workdir, options):
         options = options.with_defaults({"split": "none"})
     preparation = Preparation.of(folder, source, options, choice.is_detector)
-
-    from tulse_jax.api.run import Run
-    from tulse_jax.api.train import train
-    from tulse_jax.reporting import summaries
-    from tulse_jax.training import hosts
 
     with opened(folder, [preparation], options.pick(MachineSettings)):
         results = train(choice, Dataset(folder / "data"), Run(folder), options.pick(MonitorSettings))
@@ -78,7 +75,7 @@ def fit(
     timezone: str | None = None,
     quiet: bool = False,
     **settings: Any,
-) -> "Model":
+) -> Model:
     """Train a linker or a detector. In a work folder, the same call resumes.
 
     Args:
@@ -118,8 +115,6 @@ def fit(
     assert folder is not None
     with silenced(quiet):
         fit_in_folder(data, folder, variant, options, keeps_every_user=True)
-    from tulse_jax.api.model import Model
-
     result = Model(folder, variant)
     if temporary:
         weakref.finalize(result, temporary.cleanup)

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tulse_jax.api.settings import (
     DATA_GROUPS,
@@ -22,9 +22,7 @@ from tulse_jax.core.version import code_version, source_hash
 from tulse_jax.dummies.settings import DETECTORS, DetectorSettings, listed
 from tulse_jax.linking.settings import LINKERS
 from tulse_jax.training.settings import ModelSettings, MonitorSettings, TrainSettings
-
-if TYPE_CHECKING:
-    from tulse_jax.training.method import Method
+lazy from tulse_jax.training.method import Method
 
 BUILT_IN = {
     **{name: (f"tulse_jax.linking.{path}", settings) for name, (path, settings) in LINKERS.items()},
@@ -53,7 +51,7 @@ def is_outside(variant: str) -> bool:
     return ":" in name_in(variant)
 
 
-def method_class(variant: str) -> type["Method"]:
+def method_class(variant: str) -> type[Method]:
     """It imports what the name says, so that must come from the user."""
     name = name_in(variant)
     if name in BUILT_IN:
@@ -61,8 +59,6 @@ def method_class(variant: str) -> type["Method"]:
         return getattr(importlib.import_module(module), attribute)
     if not is_outside(name):
         raise InputError(f"--model={name} must be one of {', '.join(BUILT_IN)}, or module:Class.")
-    from tulse_jax.training.method import Method
-
     kind = plugins.imported(name, Method, "Linker or a Detector")  # type: ignore[type-abstract]
     if not hasattr(kind, "fitted"):
         raise InputError(f"{name} must name the class that its fit returns, as in `fitted = MyFitted`.")
@@ -113,7 +109,7 @@ class Choice:
     settings: ModelSettings
 
     @classmethod
-    def of(cls, variant: str, values: Mapping[str, Any]) -> "Choice":
+    def of(cls, variant: str, values: Mapping[str, Any]) -> Choice:
         return cls(name_in(variant), settings_class(variant).pick({**values, **own_values(variant)}))
 
     @property

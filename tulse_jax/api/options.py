@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from tulse_jax.api import flags, methods
 from tulse_jax.api.flags import Preset
@@ -11,7 +11,6 @@ from tulse_jax.api.settings import ALL_GROUPS, CompareSettings, ModelChoice
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.settings import Settings, refuse_unknown
 
-Group = TypeVar("Group", bound=Settings)
 PresetLike = str | os.PathLike | Mapping[str, Any] | Preset | None
 """A flagfile, a shipped one by its bare name, or a dict of settings."""
 
@@ -39,7 +38,7 @@ class Options:
     @classmethod
     def of(
         cls, named: Mapping[str, Any], preset: PresetLike = None, further_groups: Iterable[type[Settings]] = ()
-    ) -> "Options":
+    ) -> Options:
         """None stands for a setting that was left out."""
         return cls(
             {name: value for name, value in named.items() if value is not None}, _as_preset(preset, further_groups)
@@ -49,18 +48,18 @@ class Options:
     def values(self) -> dict[str, Any]:
         return {**self.preset.values, **self.named}
 
-    def pick(self, group: type[Group]) -> Group:
+    def pick[Group: Settings](self, group: type[Group]) -> Group:
         return group.pick(self.values)
 
     def only(self, *groups: type[Settings]) -> None:
         refuse_unknown(self.named, *groups)
 
-    def without(self, unused: Mapping[str, str]) -> "Options":
+    def without(self, unused: Mapping[str, str]) -> Options:
         """`unused` says why each of some settings would have no effect. To name one of those is an error."""
         for name in self.named.keys() & unused.keys():
             raise InputError(f"--{name} would be ignored: {unused[name]}. Leave it out.")
         kept = {name: value for name, value in self.preset.values.items() if name not in unused}
         return Options(self.named, dataclasses.replace(self.preset, values=kept))
 
-    def with_defaults(self, defaults: Mapping[str, Any]) -> "Options":
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Options:
         return Options(self.named, dataclasses.replace(self.preset, values={**defaults, **self.preset.values}))

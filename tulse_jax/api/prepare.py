@@ -28,6 +28,7 @@ from tulse_jax.data.settings import CitySettings, DataSettings, ReadSettings
 from tulse_jax.data.shards import Dataset
 from tulse_jax.data.simulate import simulated_table
 from tulse_jax.training.settings import MachineSettings
+lazy from tulse_jax.training import hosts
 
 Folder = str | os.PathLike
 
@@ -67,7 +68,7 @@ class Preparation:
     settings: DataSettings
 
     @classmethod
-    def of(cls, folder: epath.Path, source: Source | None, options: Options, for_detector: bool) -> "Preparation":
+    def of(cls, folder: epath.Path, source: Source | None, options: Options, for_detector: bool) -> Preparation:
         """From what `source_of` returns."""
         manifest = Dataset(folder / "data").manifest if source is None else None
         if manifest:
@@ -90,7 +91,6 @@ class Preparation:
 @contextlib.contextmanager
 def opened(workdir: epath.Path, preparations: Sequence[Preparation], machines: MachineSettings) -> Iterator[None]:
     """One host holds the lock and prepares the data, while the others wait."""
-    from tulse_jax.training import hosts
 
     def lock_and_prepare(stack: contextlib.ExitStack) -> None:
         stack.enter_context(locked(workdir))

@@ -25,6 +25,8 @@ from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.protecting.release import Release, opened, release
 from tulse_jax.privacy.settings import MECHANISMS, Protection, ReleaseSettings
 from tulse_jax.privacy.zones import Polygons
+lazy from tulse_jax.api.model import load  # It imports JAX, which other protections do without.
+lazy from tulse_jax.dummies.detect import dummy_scorer
 
 
 def unused_in_protecting(chain: Chain, columns: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:
@@ -76,9 +78,6 @@ def _chain_of(options: Options) -> Chain:
 def _filter_detector(settings: ReleaseSettings) -> DummyScorer | None:
     if not settings.detector:
         return None
-    from tulse_jax.api.model import load  # It imports JAX, which other protections do without.
-    from tulse_jax.dummies.detect import dummy_scorer
-
     model = load(settings.detector, settings.detector_model)
     return dummy_scorer(model.detector(), model.method.max_gap_seconds)
 

@@ -19,7 +19,7 @@ SCHEME = "gs://"
 ABSENT = 0
 """The generation of an object that does not exist."""
 
-_GUARDS: dict["BucketPath", Callable[[], None]] = {}
+_GUARDS: dict[BucketPath, Callable[[], None]] = {}
 
 
 @functools.cache
@@ -39,13 +39,13 @@ def _client() -> GCSFileSystem:
 
 
 @contextlib.contextmanager
-def _asking(path: "BucketPath") -> Iterator[Any]:
+def _asking(path: BucketPath) -> Iterator[Any]:
     """gcsfs passes on the errors of three other libraries, and most of those are no OSError."""
     try:
         yield _client()
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{path} or its bucket does not exist") from error
-    except (FileExistsError, MemoryError):
+    except FileExistsError, MemoryError:
         raise
     except Exception as error:
         raise Unreachable(f"Cannot reach {path}: {' '.join(str(error).split()) or type(error).__name__}") from error
@@ -54,7 +54,7 @@ def _asking(path: "BucketPath") -> Iterator[Any]:
 class _Download(io.RawIOBase):
     """An ordinary stream, whose errors are those of `_asking`."""
 
-    def __init__(self, path: "BucketPath", file: IO[bytes]) -> None:
+    def __init__(self, path: BucketPath, file: IO[bytes]) -> None:
         self._path = path
         self._file = file
 
@@ -82,7 +82,7 @@ class _Download(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def guarded(folder: "BucketPath", guard: Callable[[], None]) -> Iterator[None]:
+def guarded(folder: BucketPath, guard: Callable[[], None]) -> Iterator[None]:
     """`guard` runs before each change below the folder, and raises to forbid it."""
     _GUARDS[folder] = guard
     try:

@@ -44,7 +44,7 @@ class Room:
         """For more or fewer points. With no folder, it is all memory whatever their number."""
         return dataclasses.replace(self, points=points) if self.folder else self
 
-    def store(self) -> "list | _Spool":
+    def store(self) -> list | _Spool:
         """To append pieces to, and go through them any number of times."""
         return [] if self.pieces == 1 else _Spool(self)
 

@@ -3,11 +3,9 @@
 import functools
 import importlib
 import re
-from typing import TypeVar
 
 from tulse_jax.core.errors import InputError
 
-Base = TypeVar("Base")
 INSTANCE = "()"
 """Follows the name of a class that was handed over as an instance."""
 
@@ -32,7 +30,7 @@ def is_instance(variant: str) -> bool:
     return variant.startswith(name + INSTANCE)
 
 
-def imported(name: str, base: type[Base], role: str) -> type[Base]:
+def imported[Base](name: str, base: type[Base], role: str) -> type[Base]:
     module, _, attribute = name.partition(":")
     if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
         raise InputError(f"Write a {role} of your own as module:Class, not as {name}.")

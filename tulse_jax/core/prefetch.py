@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
 _END: Any = object()
 
 
-def prefetched(items: Iterable[Item]) -> Iterator[Item]:
+def prefetched[Item](items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the one before is in use."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as thread:

@@ -50,7 +50,7 @@ class Declaration:
     def parsed(self, text: str) -> Any:
         try:
             return {"true": True, "false": False}[text.lower()] if self.kind is bool else self.kind(text)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError(f"{self.name}={text} must be of type {self.kind.__name__}.") from None
 
 

@@ -158,7 +158,7 @@ def damage_named(path: epath.Path | str, mend: str = "Restore it, or use a new -
     """Around the reading of a stored file. Each library has errors of its own for a broken one."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         raise_fault_of_access(error)

@@ -39,7 +39,7 @@ _KEYS_OF_OUR_RECORDS = {
 def _has_keys(path: epath.Path, keys: set[str]) -> bool:
     try:
         return path.exists() and keys <= json.loads(path.read_bytes()).keys()
-    except (ValueError, AttributeError, IsADirectoryError, PermissionError):
+    except ValueError, AttributeError, IsADirectoryError, PermissionError:
         return False
 
 

@@ -8,20 +8,17 @@ repeat a trip at the next tick of the clock too, and chance would make triplets 
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
+lazy import duckdb
 
 from tulse_jax.core import ragged
 from tulse_jax.core.piles import Piles, Room
 from tulse_jax.data.clock import DAY_SECONDS, SECOND_US
 from tulse_jax.data.trajectories import Trajectories
-
-if TYPE_CHECKING:
-    import duckdb
 
 # Friends check in together, and one trip ends where the next begins: neither makes a copy.
 SURE_POINTS = 10
@@ -102,7 +99,7 @@ def _position_keys(trajectories: Trajectories) -> np.ndarray:
 class CopyFinder:
     """Takes the trajectories a partition at a time, and spills to disk."""
 
-    def __init__(self, database: "duckdb.DuckDBPyConnection", room: Room) -> None:
+    def __init__(self, database: duckdb.DuckDBPyConnection, room: Room) -> None:
         self._database = database
         self._by_key = Piles(room)
         self._points_by_second = np.zeros(DAY_SECONDS, np.int64)

@@ -7,6 +7,7 @@ from tulse_jax.core.settings import refuse_changed
 from tulse_jax.data import shards, summary, usage
 from tulse_jax.data.reader import sources
 from tulse_jax.data.settings import DataSettings, ReadSettings
+lazy from tulse_jax.data.prepare import write_shards  # Training from shards must not need DuckDB.
 
 
 def ensure_prepared(
@@ -17,8 +18,6 @@ def ensure_prepared(
     fingerprint = None if source is None else sources.fingerprint(source, reading)
     glance = None
     if fingerprint and not (folder / shards.MANIFEST).exists():
-        from tulse_jax.data.prepare import write_shards  # Training from shards must not need DuckDB.
-
         glance = write_shards(source, folder, reading, settings, fingerprint)
     dataset = shards.Dataset(folder)
     stored = dataset.read_settings.binding() | dataset.settings.binding()

@@ -20,7 +20,7 @@ class Holdout:
     tested: Bool[np.ndarray, " trajectories"]
     """A trip whose user the attacker does not know at all cannot be assessed, and is in neither."""
 
-    def take(self, rows: np.ndarray) -> "Holdout":
+    def take(self, rows: np.ndarray) -> Holdout:
         return Holdout(self.known[rows], self.tested[rows])
 
     def is_usable(self, trips: Trajectories) -> bool:

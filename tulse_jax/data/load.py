@@ -49,7 +49,7 @@ class Whole:
         trips = self.trajectories
         return trips if self.has_users else dataclasses.replace(trips, user=np.arange(len(trips)))
 
-    def take(self, mask: np.ndarray) -> "Whole":
+    def take(self, mask: np.ndarray) -> Whole:
         """Some trajectories, and only their users."""
         trips = self.trajectories.take(mask)
         users, user = np.unique(trips.user, return_inverse=True)

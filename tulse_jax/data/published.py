@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import platformdirs
+lazy import pooch  # Training from shards must not need it.
 
 from tulse_jax.core.errors import InputError
 
@@ -43,8 +44,6 @@ def fetch(published: Published, cache: Path | None = None) -> Path:
     by_hand = f"Get {published.file} from {published.url}, and pass its path as --input."
     if not published.downloadable:
         raise InputError(by_hand)
-    import pooch  # Training from shards must not need it.
-
     cache = cache or platformdirs.user_cache_path("tulse-jax") / "downloads"
     try:
         return Path(pooch.retrieve(published.url, published.sha256, published.file, cache))

@@ -44,7 +44,7 @@ class Segmented:
             "start": pa.array(self.trajectories.start_us[rows], UTC_TIMESTAMP, np.full(len(rows), is_made_up)),
         }
 
-    def thinned(self) -> "Segmented":
+    def thinned(self) -> Segmented:
         return dataclasses.replace(self, trajectories=self.trajectories.thinned())
 
 

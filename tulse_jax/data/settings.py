@@ -69,7 +69,7 @@ class ReadSettings(Settings):
         super().__post_init__()
         try:
             zoneinfo.ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise InputError(f"--timezone={self.timezone} is not a zone such as Europe/Paris.") from None
         try:
             "a".encode(self.text_encoding or "ascii")

@@ -105,7 +105,7 @@ def _features(windows: Windows, traffic: np.ndarray) -> Batch:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedCrowd(FittedNetwork):
-    detector: "CrowdDetector"
+    detector: CrowdDetector
     traffic: Traffic
 
     def verdicts(self, windows: Windows) -> Verdicts:

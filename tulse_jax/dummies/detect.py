@@ -1,7 +1,6 @@
 """Point a trained detector at GPS tracks."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +15,7 @@ from tulse_jax.dummies.detector import FittedDetector
 from tulse_jax.dummies.sections import TRACK_SECTIONS
 from tulse_jax.dummies.settings import DetectSettings
 from tulse_jax.dummies.thresholds import Thresholds
-
-if TYPE_CHECKING:
-    from tulse_jax.data.load import Loaded
+lazy from tulse_jax.data.load import Loaded
 
 SCHEMA = pa.schema(
     {
@@ -63,7 +60,7 @@ def is_dummy(thresholds: Thresholds, counts: np.ndarray, scores: np.ndarray, fal
 
 
 def detect(
-    detector: FittedDetector, thresholds: Thresholds, source: "Loaded", settings: DetectSettings
+    detector: FittedDetector, thresholds: Thresholds, source: Loaded, settings: DetectSettings
 ) -> Iterator[pa.Table]:
     unused = [] if "user" in source.points.columns else ["pseudonym"]
     emptied = source.points.emptied().rename_columns(["pseudonym", "trajectory"])

@@ -40,7 +40,7 @@ class Windows:
     moving: Bool[np.ndarray, "windows 5"]
 
     @classmethod
-    def of(cls, points: WindowPoints) -> "Windows":
+    def of(cls, points: WindowPoints) -> Windows:
         segments = sections.segments_of(points)
         moving = sections.moves(segments)
         order = np.arange(len(points))[:, None], np.argsort(~moving, axis=1, kind="stable")
@@ -57,7 +57,7 @@ class Verdicts:
     """Of the first 1, 2, ... sections together."""
 
     @classmethod
-    def by_majority(cls, section: SectionScores) -> "Verdicts":
+    def by_majority(cls, section: SectionScores) -> Verdicts:
         """Together, sections get the score that more than half of them reach: the paper's discrimination of 0.5."""
         leading = [-np.sort(-section[:, :count])[:, count // 2] for count in range(1, TRACK_SECTIONS + 1)]
         return cls(section, np.stack(leading, 1))

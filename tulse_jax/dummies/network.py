@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -34,7 +34,6 @@ REAL = 1
 
 Examples = Callable[[Tracks, Crowd, np.random.Generator], Batch]
 """Makes rows of features with a `label` and a `weight`, in a number that depends only on the number of tracks."""
-Fitted = TypeVar("Fitted", bound="FittedNetwork")
 
 
 def features_in(batch: Batch) -> Batch:
@@ -42,14 +41,14 @@ def features_in(batch: Batch) -> Batch:
 
 
 @functools.lru_cache(maxsize=8)
-def _program(detector: "NetworkDetector", arithmetic: str) -> Inference:
+def _program(detector: NetworkDetector, arithmetic: str) -> Inference:
     network = detector.build()
     return Inference(lambda variables, features: network.apply(variables, **features, train=False), arithmetic)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedNetwork(Weights, FittedDetector):
-    detector: "NetworkDetector"
+    detector: NetworkDetector
 
     @property
     def network(self) -> nn.Module:
@@ -136,7 +135,7 @@ class NetworkDetector(NetworkDetectorSettings, Detector):
             precision=precision.resolve(self.precision),
         )
 
-    def trained(
+    def trained[Fitted: FittedNetwork](
         self, untrained: Fitted, examples: Examples, train: Tracks, validation: Tracks, context: Context
     ) -> Fitted:
         """At the epoch with the best AUROC of single sections, or at the last with no validation tracks."""
@@ -155,7 +154,7 @@ class NetworkDetector(NetworkDetectorSettings, Detector):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedSections(FittedNetwork):
-    detector: "SectionDetector"
+    detector: SectionDetector
 
     def section_logits(self, windows: Windows) -> Float[np.ndarray, "windows 5 *outputs 2"]:
         features = self.detector.features(windows.segments.reshape(-1, sections.SECTION_POINTS - 1))

@@ -45,13 +45,13 @@ class Thresholds(Record):
     """For single sections, and for the first 1 to 5 together."""
 
     @classmethod
-    def fit(cls, detector: FittedDetector, validation: Tracks) -> "Thresholds":
+    def fit(cls, detector: FittedDetector, validation: Tracks) -> Thresholds:
         real = detector.score(validation.windows())
         if not np.isfinite(real.leading[:, -1]).any():
             raise TooLittleData("No validation track moves throughout, so no threshold can be set. Give more GPS data.")
         kinds = (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))
         return cls(np.stack([_cautious_quantiles(scores, validation.user) for scores in kinds]))
 
-    def at(self, false_alarm_rate: float) -> Float[np.ndarray, "6"]:
+    def at(self, false_alarm_rate: float) -> Float[np.ndarray, 6]:
         """A score above these is flagged."""
         return self.quantiles[:, math.ceil(round((1 - false_alarm_rate) * QUANTILES, 6))]

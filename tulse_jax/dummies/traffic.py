@@ -44,7 +44,7 @@ class Traffic(Record):
     counts: list[np.ndarray]
 
     def find(self, windows: Windows) -> list[np.ndarray]:
-        return list(map(ragged.find, self.keys, _keys(windows.points, windows.segments)))
+        return list(map(ragged.find, self.keys, _keys(windows.points, windows.segments), strict=False))
 
     def evidence(self, windows: Windows) -> Evidence:
         return _evidence([counts[index] for counts, index in zip(self.counts, self.find(windows), strict=True)])
@@ -58,7 +58,7 @@ class TrafficByFold:
     counts: list[Integer[np.ndarray, "_ folds"]]
 
     @classmethod
-    def count(cls, tracks: Tracks) -> "TrafficByFold":
+    def count(cls, tracks: Tracks) -> TrafficByFold:
         points = tracks.windows()
         all_keys = []
         all_counts = []

@@ -1,12 +1,10 @@
 """The arrays that layers take. With jaxtyping their annotations carry shapes, which the tests check."""
 
-from typing import TypeAlias
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array: TypeAlias = jax.Array | np.ndarray
+type Array = jax.Array | np.ndarray
 """A layer takes either."""
 
 

@@ -27,7 +27,7 @@ class Outcome:
     tested: np.ndarray
 
     @classmethod
-    def of(cls, predictions: pa.Table, known_users: int, validation: Mapping[str, Any]) -> "Outcome":
+    def of(cls, predictions: pa.Table, known_users: int, validation: Mapping[str, Any]) -> Outcome:
         users, hits, tested = metrics.per_user(predictions)
         return cls(metrics.summarise(predictions, known_users), validation, users.to_numpy(False), hits, tested)
 

@@ -39,7 +39,7 @@ class FlatGrid(Record):
     """Rows and columns about the data's centre. Each row of cells is cut on its own, so a column is a strip."""
 
     cell_meters: float
-    center: Float[np.ndarray, "2"]
+    center: Float[np.ndarray, 2]
 
     def lines(self, cell: Integer[np.ndarray, " points"]) -> Integer[np.ndarray, "points 2"]:
         """An even key for the row, and an odd one for the column."""
@@ -62,7 +62,7 @@ class Encoding(Record):
     flat_grid: FlatGrid | None = None
 
     @classmethod
-    def of(cls, keys: np.ndarray, vectors: np.ndarray, flat_grid: FlatGrid | None = None) -> "Encoding":
+    def of(cls, keys: np.ndarray, vectors: np.ndarray, flat_grid: FlatGrid | None = None) -> Encoding:
         return cls(keys, _with_row_of_zeros(vectors), flat_grid)
 
     def tokens(self, trajectories: Trajectories) -> Integer[np.ndarray, "points tokens"]:

@@ -24,24 +24,24 @@ class Scores:
     """The probability that the user is none of the known users, from a linker that can tell."""
 
     @classmethod
-    def of_all_users(cls, logits: Real[Array, "trajectories users"]) -> "Scores":
+    def of_all_users(cls, logits: Real[Array, "trajectories users"]) -> Scores:
         """By a softmax."""
         logits = np.asarray(logits)
         shifted = logits - logits.max(1, keepdims=True).astype(np.float64)
         log_probability = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
         return cls(np.broadcast_to(np.arange(logits.shape[1]), logits.shape), log_probability)
 
-    def take(self, rows: np.ndarray) -> "Scores":
+    def take(self, rows: np.ndarray) -> Scores:
         return Scores(self.users[rows], self.log_probability[rows], None if self.absent is None else self.absent[rows])
 
     @classmethod
-    def join(cls, parts: Sequence["Scores"]) -> "Scores":
+    def join(cls, parts: Sequence[Scores]) -> Scores:
         users = np.concatenate([part.users for part in parts])
         log_probability = np.concatenate([part.log_probability for part in parts])
         absent = [part.absent for part in parts if part.absent is not None]
         return cls(users, log_probability, np.concatenate(absent) if absent else None)
 
-    def pooled(self, group: np.ndarray, known_users: int) -> "Scores":
+    def pooled(self, group: np.ndarray, known_users: int) -> Scores:
         """One row for each group 0, 1, ... of trajectories that share a user, taken as independent evidence."""
         listed = self.users >= 0
         floor = POOLING_FLOOR / known_users

@@ -52,7 +52,7 @@ class Hits:
         return self.person_named == self.person
 
     @classmethod
-    def join(cls, parts: Sequence["Hits"]) -> "Hits":
+    def join(cls, parts: Sequence[Hits]) -> Hits:
         names = [field.name for field in dataclasses.fields(cls)]
         return cls(*(np.concatenate([np.zeros(0, int), *(getattr(part, name) for part in parts)]) for name in names))
 
@@ -67,7 +67,7 @@ class TrainedLinker:
     threat: ThreatModel
     fitted: Fitted
 
-    def for_trips(self, rows: np.ndarray) -> "TrainedLinker":
+    def for_trips(self, rows: np.ndarray) -> TrainedLinker:
         """For other cuts of the same points, where each trip goes with the one in its row."""
         rehearsals = [each.take(rows) for each in self.rehearsals]
         return dataclasses.replace(self, holdout=self.holdout.take(rows), rehearsals=rehearsals)

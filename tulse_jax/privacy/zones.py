@@ -167,7 +167,7 @@ class Polygons(Zones):
     sha256: str
 
     @classmethod
-    def read(cls, path: str) -> "Polygons":
+    def read(cls, path: str) -> Polygons:
         content = storage.locate(path).read_bytes()
         try:
             document = json.loads(content)

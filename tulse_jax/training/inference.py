@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from tulse_jax.training import buckets
 from tulse_jax.training.compiling import compile_side_by_side, jit
 from tulse_jax.training.precision import in_precision
 from tulse_jax.training.task import Batch
-
-Item = TypeVar("Item")
 
 
 class Inference:
@@ -36,7 +34,7 @@ class Inference:
             compile_side_by_side(self._function, [(self._weights_by_device[0], batch) for batch in new])
             self._compiled.update(by_shape)
 
-    def map(self, batch_of: Callable[[Item], Batch], items: Sequence[Item], threads: int = 1) -> list[Any]:
+    def map[Item](self, batch_of: Callable[[Item], Batch], items: Sequence[Item], threads: int = 1) -> list[Any]:
         """The outputs for each item's batch, still on the device that it was dealt to."""
 
         def outputs(number: int) -> Any:

@@ -6,7 +6,6 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +23,7 @@ from tulse_jax.training.progress import Progress
 from tulse_jax.training.step import State, Stepper
 from tulse_jax.training.stopping import Pauses
 from tulse_jax.training.task import Task, Variables
-
-if TYPE_CHECKING:
-    from tulse_jax.training.checkpoints import Checkpoints
+lazy from tulse_jax.training.checkpoints import Checkpoints
 
 PREFETCHED_STEPS = 32
 """Handing over one batch between threads can take as long as a small network's step."""
@@ -66,7 +63,7 @@ def run_steps(task: Task, stepper: Stepper, progress: Progress) -> Iterator[None
 class Training:
     """A run under way. Its state, its running average of weights and its best weights stay on the device."""
 
-    def __init__(self, task: Task, checkpoints: "Checkpoints | None", monitor: Monitor) -> None:
+    def __init__(self, task: Task, checkpoints: Checkpoints | None, monitor: Monitor) -> None:
         self._task = task
         self._settings = settings = task.settings
         self._monitor = monitor

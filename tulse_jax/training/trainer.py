@@ -12,6 +12,7 @@ from tulse_jax.training.loop import Training
 from tulse_jax.training.monitor import Monitor
 from tulse_jax.training.progress import Progress
 from tulse_jax.training.task import Task, Variables
+lazy from tulse_jax.training.checkpoints import Checkpoints  # Orbax is slow to import.
 
 
 @dataclasses.dataclass
@@ -32,8 +33,6 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             checkpoints = None
             if self.checkpoints is not None:
-                from tulse_jax.training.checkpoints import Checkpoints  # Orbax is slow to import.
-
                 folder = self.checkpoints / f"stage-{len(self.history) + 1}" if self.history else self.checkpoints
                 checkpoints = stack.enter_context(contextlib.closing(Checkpoints(folder)))
             training = Training(task, checkpoints, self.monitor)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import duckdb
 
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.clock import DAY_US, HOUR_US
@@ -10,9 +12,6 @@ from tulse_jax.data.reader import names
 from tulse_jax.data.reader.choice import column_flag
 from tulse_jax.data.reader.time_text import Digits
 from tulse_jax.data.settings import ReadSettings
-
-if TYPE_CHECKING:
-    import duckdb
 
 STRAY_SHARE = 0.001
 LEAST_SPLIT = 1.2
@@ -87,7 +86,7 @@ def _of_times(found: Mapping[str, Any], columns: Mapping[str, str], settings: Re
         yield f"Dates such as {found['ambiguous']!r} could be day-first or month-first: {mend}"
 
 
-def survey(database: "duckdb.DuckDBPyConnection", columns: Mapping[str, str], settings: ReadSettings) -> bool:
+def survey(database: duckdb.DuckDBPyConnection, columns: Mapping[str, str], settings: ReadSettings) -> bool:
     """Refuse what is wrong throughout, naming every such fault. Returns whether dates are month-first."""
     [found] = database.sql(_SURVEY).to_arrow_table().to_pylist()
     faults = [*_of_positions(found, columns, settings), *_of_times(found, columns, settings)]
@@ -98,7 +97,7 @@ def survey(database: "duckdb.DuckDBPyConnection", columns: Mapping[str, str], se
     return settings.date_order == "month_first" if settings.date_order else found["month_first"] > 0
 
 
-def refuse_overlooked_user(database: "duckdb.DuckDBPyConnection", suspects: Mapping[str, str]) -> None:
+def refuse_overlooked_user(database: duckdb.DuckDBPyConnection, suspects: Mapping[str, str]) -> None:
     """Where trip numbers restart for each value of some column, they would merge the trips of several people."""
     if not suspects:
         return

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import shapely  # Training from shards does without it.
 
 from tulse_jax.core import ragged
 from tulse_jax.core.errors import InputError
@@ -39,8 +40,6 @@ def _as_wkt(text: pa.Array) -> pa.Array:
 
 def shapes_of(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Shapely's geometries, with None for each that is unreadable or blank, and which are blank."""
-    import shapely  # Training from shards does without it.
-
     if pa.types.is_binary(column.type):
         return shapely.from_wkb(column.to_numpy(zero_copy_only=False), on_invalid="ignore"), np.array(column.is_null())
     text = pc.utf8_trim_whitespace(column.fill_null(""))
@@ -56,8 +55,6 @@ def shapes_of(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def _vertices(column: pa.Array, name: str, settings: ReadSettings) -> tuple[np.ndarray, np.ndarray]:
     """Latitudes and longitudes, and how many each row has. A row with none gets one that says why."""
-    import shapely
-
     shapes, is_blank = shapes_of(column)
     shapes[shapely.get_dimensions(shapes) > 1] = None  # A polygon is no position.
     counts = shapely.get_num_coordinates(shapes)
@@ -80,8 +77,6 @@ class Places:
     @classmethod
     def of(cls, sheet: Sheet, wanted: pa.Array) -> Self:
         """By the column that holds most of the wanted names."""
-        import shapely
-
         table = sheet.as_table()
         choice = Choice(sheet, ReadSettings())
         tiers = {"latitude": (*names.POINT["latitude"], "y"), "longitude": (*names.POINT["longitude"], "x")}

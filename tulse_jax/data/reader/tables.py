@@ -47,7 +47,7 @@ def _one_piece(column: pa.ChunkedArray) -> pa.Array:
 def _from_pandas(series: Any) -> pa.ChunkedArray:
     try:
         return pa.chunked_array([pa.array(series, from_pandas=True)])
-    except (pa.ArrowException, TypeError, OverflowError):  # Values of mixed types, or Shapely's.
+    except pa.ArrowException, TypeError, OverflowError:  # Values of mixed types, or Shapely's.
         return pa.chunked_array([pa.array(np.where(series.isna(), None, series.map(str)), pa.string())])
 
 

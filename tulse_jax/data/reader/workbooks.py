@@ -7,6 +7,8 @@ import zipfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+lazy import python_calamine
+
 from tulse_jax.core.errors import InputError
 from tulse_jax.data.reader import headers, names
 from tulse_jax.data.reader.sheet import (
@@ -73,8 +75,6 @@ def _sheet(lines: list[list[str]], settings: ReadSettings) -> Sheet:
 
 
 def read_workbook(open_bytes: Callable[[], IO[bytes]], settings: ReadSettings) -> Iterator[tuple[str, Sheet | None]]:
-    import python_calamine
-
     with open_bytes() as stream:
         content = stream.read(document_bytes(settings.memory_limit_mb) + 1)
     _refuse_too_large(content, settings.memory_limit_mb)

@@ -1,14 +1,10 @@
 """Local times to UTC, without reordering a track when the clocks change."""
 
-from typing import TYPE_CHECKING
-
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import duckdb
 
 from tulse_jax.data.clock import HOUR_US
-
-if TYPE_CHECKING:
-    import duckdb
 
 _QUARTER_US = HOUR_US // 4  # Clocks change on a quarter hour.
 _QUARTER = f"floor(time_us / {_QUARTER_US})::BIGINT * {_QUARTER_US}"
@@ -31,7 +27,7 @@ FROM dated LEFT JOIN offsets ON quarter = {_QUARTER} LEFT JOIN repeated_hour USI
 """
 
 
-def define_in_utc(database: "duckdb.DuckDBPyConnection", timezone: str) -> None:
+def define_in_utc(database: duckdb.DuckDBPyConnection, timezone: str) -> None:
     """Define the view `in_utc` over the view `dated`."""
     if timezone == "UTC":
         database.execute("CREATE VIEW in_utc AS SELECT *, false AS undecided FROM dated")

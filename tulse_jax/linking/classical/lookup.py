@@ -22,7 +22,7 @@ LENGTHS_PER_SCORE = 8
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedLookup(Fitted):
-    linker: "LookupLinker"
+    linker: LookupLinker
     choice: float
     temperature: float
 

@@ -47,7 +47,7 @@ def _program(arithmetic: str) -> Inference:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedEvidence(Weights, Fitted):
-    linker: "EvidenceLinker"
+    linker: EvidenceLinker
     threat: ThreatModel
     timezone: str
     candidates: int
@@ -63,7 +63,7 @@ class FittedEvidence(Weights, Fitted):
     def uses_dates(self) -> bool:
         return self.linker.dates and self.has_dates
 
-    def with_gallery(self, known: Trajectories) -> "EvidenceScorer":
+    def with_gallery(self, known: Trajectories) -> EvidenceScorer:
         if missing := sorted(set(self.statistics) - set(statistic_names(known.extra_count))):
             raise InputError(f"This model needs statistics that this code lacks, such as {missing[0]}. Train it again.")
         return EvidenceScorer.of(self, Known(known, known.user_count, self.timezone))
@@ -77,7 +77,7 @@ class EvidenceScorer(Scorer):
     """For each user of the index."""
 
     @classmethod
-    def of(cls, fitted: FittedEvidence, known: Known) -> "EvidenceScorer":
+    def of(cls, fitted: FittedEvidence, known: Known) -> EvidenceScorer:
         return cls(fitted, known.index(fitted.uses_dates), known.original_user)
 
     def scores_per_trajectory(self, users: int) -> int:

@@ -52,7 +52,7 @@ def paper_schedule(learning_rate: float, steps_per_epoch: int) -> optax.Schedule
 
 
 @functools.lru_cache(maxsize=8)
-def _program(linker: "SequenceLinker", users: int, keys: int, method: str, arithmetic: str) -> Inference:
+def _program(linker: SequenceLinker, users: int, keys: int, method: str, arithmetic: str) -> Inference:
     """Kept apart from any weights, so that validation in each epoch and later scoring compile only once."""
     network = linker.build(users, keys)
 
@@ -70,7 +70,7 @@ def _program(linker: "SequenceLinker", users: int, keys: int, method: str, arith
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FittedNetwork(Weights, FittedClassifier):
-    linker: "SequenceLinker"
+    linker: SequenceLinker
     users: int
     timezone: str
     encoding: Encoding

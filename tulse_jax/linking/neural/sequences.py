@@ -29,11 +29,11 @@ class Sequences:
             "user": self.user[rows].astype(np.int32),
         }
 
-    def take(self, rows: np.ndarray) -> "Sequences":
+    def take(self, rows: np.ndarray) -> Sequences:
         points = ragged.ranges(self.offsets[rows], self.lengths[rows])
         return Sequences(self.tokens[points], self.lengths[rows], self.user[rows])
 
-    def distinct(self) -> tuple["Sequences", np.ndarray]:
+    def distinct(self) -> tuple[Sequences, np.ndarray]:
         """One of each, and for every sequence the number of its equal. They are compared by a hash of 63 bits."""
         running_hash = ragged.offsets_of(ragged.mix(ragged.positions(self.lengths), *self.tokens.T))
         _, firsts, equal = np.unique(np.diff(running_hash[self.offsets]), return_index=True, return_inverse=True)

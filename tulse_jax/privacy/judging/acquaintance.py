@@ -37,7 +37,7 @@ class Visits(NamedTuple):
     seconds: Float[np.ndarray, " visits"]
 
     @classmethod
-    def of(cls, trips: Trajectories, points: np.ndarray | slice) -> "Visits":
+    def of(cls, trips: Trajectories, points: np.ndarray | slice) -> Visits:
         meters = grid.earth_centered_meters(trips.latitude[points], trips.longitude[points]).T
         return cls(meters, trips.time_us[points] / clock.SECOND_US)
 
@@ -71,7 +71,7 @@ class _Errors:
     lag_edges: np.ndarray
 
     @classmethod
-    def learned(cls, seen: Visits, published: Visits) -> "_Errors":
+    def learned(cls, seen: Visits, published: Visits) -> _Errors:
         lags = published.seconds - seen.seconds
         unrelated = np.roll(published.seconds, len(lags) // 2) - seen.seconds
 

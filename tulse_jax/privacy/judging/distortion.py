@@ -157,7 +157,7 @@ class Distortion:
     """This and the last are means, before any rule."""
 
     @classmethod
-    def learned(cls, raw: Trajectories, records: Trajectories, pairs: Pairs, purpose: Purpose) -> "Distortion":
+    def learned(cls, raw: Trajectories, records: Trajectories, pairs: Pairs, purpose: Purpose) -> Distortion:
         before = raw.degrees_at(pairs.raw)
         after = records.degrees_at(pairs.published)
         before_us = raw.time_us[pairs.raw]

@@ -56,7 +56,7 @@ class Sketches:
     aspects: Aspects
 
     @classmethod
-    def of(cls, trips: Trajectories, timezone: str) -> "Sketches":
+    def of(cls, trips: Trajectories, timezone: str) -> Sketches:
         steps = np.rint(np.linspace(0, 1, SKETCH_POINTS) * (trips.lengths[:, None] - 1)).astype(np.int64)
         points = trips.offsets[:-1, None] + steps
         meters = np.moveaxis(grid.earth_centered_meters(trips.latitude[points], trips.longitude[points]), 0, -1)

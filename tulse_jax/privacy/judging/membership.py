@@ -92,4 +92,4 @@ def attempts_by_half(found: Search, people: int) -> list[Attempts]:
         inside, outside = (_evidence(found, fit, counts, people) for counts in left)
         return told_apart(inside, outside, practice, {"the mean fit": 0, "the best fit": 1, "counting": 2})
 
-    return list(map(attempts, ranker.halves(person), found.scores_by_half))
+    return list(map(attempts, ranker.halves(person), found.scores_by_half, strict=False))

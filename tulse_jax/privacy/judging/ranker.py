@@ -36,12 +36,12 @@ class Lineup:
     def __len__(self) -> int:
         return len(self.candidates)
 
-    def take(self, rows: np.ndarray) -> "Lineup":
+    def take(self, rows: np.ndarray) -> Lineup:
         plain = {name: scores[rows] for name, scores in self.plain.items()}
         return Lineup(self.candidates[rows], self.features[rows], plain)
 
     @classmethod
-    def join(cls, parts: list["Lineup"]) -> "Lineup":
+    def join(cls, parts: list[Lineup]) -> Lineup:
         return cls(
             np.concatenate([part.candidates for part in parts]),
             np.concatenate([part.features for part in parts]),

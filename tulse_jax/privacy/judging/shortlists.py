@@ -66,7 +66,7 @@ def _hiding(
     is_full = np.bincount(question, minlength=len(target)) == CROWD
     cost = np.where(is_full, is_target_last, 1 / people) / np.bincount(target)[target]
     is_rival = ~is_target & (person < people)
-    return np.bincount(person[is_rival], cost[question[is_rival]], people)
+    return np.bincount(person[is_rival], cost[question[is_rival]], people).astype(float)
 
 
 def singled_out(

@@ -46,7 +46,7 @@ class Chain:
     steps: tuple[Protection, ...]
 
     @classmethod
-    def parsed(cls, text: str, flags: Mapping[str, Any] | None = None) -> "Chain":
+    def parsed(cls, text: str, flags: Mapping[str, Any] | None = None) -> Chain:
         """A strength among the flags goes to the one step that leaves it open."""
         steps = [_own_settings(each) for each in text.split(",")]
         strengths = {name: value for name, value in (flags or {}).items() if name in STRENGTHS}
@@ -132,7 +132,7 @@ class Chain:
         by_person = {*COMPARE_PEOPLE, *COUNTS, "cap", "trim"}
         return any(step.mechanism in by_person or step.generator == "replay" for step in self.steps)
 
-    def with_ends(self) -> "Chain":
+    def with_ends(self) -> Chain:
         """For one row a trip."""
         if "ends" in self.names:
             return self

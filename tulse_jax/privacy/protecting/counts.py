@@ -14,6 +14,7 @@ from tulse_jax.privacy.protecting import mechanisms
 from tulse_jax.privacy.protecting.chain import Chain
 from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.tally import Counts, Shape, Tally
+lazy from tulse_jax.privacy.protecting.private_counts import private  # Nothing else needs OpenDP.
 
 
 def shape_of(chain: Chain, around: Surroundings) -> Shape:
@@ -53,8 +54,6 @@ def counted_in_pieces(
     tallies = (_tally(records, shape) for records in pieces)
     published: Iterable[np.ndarray]
     if last.epsilon:
-        from tulse_jax.privacy.protecting.private_counts import private  # Nothing else needs OpenDP.
-
         _, keys, values = private(shape, tallies, last.epsilon, last.delta, room)
         published = [np.column_stack([keys, values.astype(np.int64)])]
     else:

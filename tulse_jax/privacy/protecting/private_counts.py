@@ -112,7 +112,7 @@ class _Added(NamedTuple):
         with_empty_row = sparse.hstack([self.by_person, sparse.csr_array((self.by_person.shape[0], 1))], "csr")
         return with_empty_row[:, rows_among(self.keys, keys)]
 
-    def to_ends(self) -> "_Added":
+    def to_ends(self) -> _Added:
         """From flows to keys of one zone, with the period and the extra values."""
         ends, end = distinct(np.concatenate([np.delete(self.keys, other, 1) for other in (1, 0)]))
         flow = np.tile(np.arange(len(self.keys)), 2)

@@ -50,13 +50,13 @@ class Protected(NamedTuple):
     """Zero for a real record, and then 1, 2, ... for its dummies."""
 
     @classmethod
-    def of(cls, real: Trajectories, first_source: int = 0) -> "Protected":
+    def of(cls, real: Trajectories, first_source: int = 0) -> Protected:
         return cls(real, first_source + np.arange(len(real)), np.zeros(len(real), int))
 
-    def take(self, rows: np.ndarray) -> "Protected":
+    def take(self, rows: np.ndarray) -> Protected:
         return Protected(self.records.take(rows), self.source[rows], self.version[rows])
 
-    def changed_to(self, records: Trajectories) -> "Protected":
+    def changed_to(self, records: Trajectories) -> Protected:
         """Without those that are now empty."""
         is_left = records.lengths > 0
         left = dataclasses.replace(records, user=records.user[is_left], lengths=records.lengths[is_left])
@@ -67,7 +67,7 @@ class Protected(NamedTuple):
         return pa.table(numbers | self.records.point_lists())
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> "Protected":
+    def from_table(cls, table: pa.Table) -> Protected:
         user, source, version = (table[name].to_numpy() for name in ("user", "source", "version"))
         return cls(dataclasses.replace(Trajectories.from_table(table), user=user), source, version)
 
