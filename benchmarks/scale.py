@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+import tulse_jax
 from benchmarks.measure import measure
 from launch import command
 from tulse_jax.api.options import Options
@@ -31,7 +32,7 @@ CHAINS = (
 
 @dataclasses.dataclass(frozen=True)
 class Scale(Settings):
-    cases: str = setting("prepare,protect,streaming,evidence", "What to measure, with commas between; also geolife.")
+    cases: str = setting("prepare,protect,streaming,many_users,evidence", "With commas between; also geolife.")
     geolife: str | None = setting(None, "GeoLife's folder, for that case.")
     millions: int = setting(100, "Points to prepare and protect, in millions. A tenth is prepared too.", least=1)
     chains: str = setting(" ".join(CHAINS), "Values of --mechanism to protect with, with spaces between.")
@@ -111,6 +112,22 @@ def streaming(scratch: Path, _: Scale) -> None:
         say(f"One epoch on {trajectories:,} trajectories", measure("launch.train", workdir=workdir, units=8, epochs=1))
 
 
+def many_users(scratch: Path, _: Scale) -> None:
+    """A narrow network, since its weights grow with the users."""
+    for users in (10_000, 50_000):
+        workdir = scratch / f"users{users}"
+        measure(
+            "launch.prepare", dataset="simulated", users=users, points_per_user=20, test_per_user=1, workdir=workdir
+        )
+        measured = measure("launch.train", workdir=workdir, units=16, batch_size=512, epochs=1)
+        rows, features = tulse_jax.load(workdir).fitted.encoding.table.shape
+        say(
+            f"TULSE for an epoch on {users:,} users",
+            measured,
+            f"; a dense table has {4 * rows * features / 1e6:,.0f} MB",
+        )
+
+
 def evidence(scratch: Path, _: Scale) -> None:
     city = scratch / "city.parquet"
     workdir = scratch / "evidence"
@@ -133,11 +150,10 @@ def evidence(scratch: Path, _: Scale) -> None:
 
 def job(options: Options) -> None:
     settings = options.pick(Scale)
+    cases = {each.__name__: each for each in (prepare, protect, geolife, streaming, many_users, evidence)}
     for case in settings.cases.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            {each.__name__: each for each in (prepare, protect, geolife, streaming, evidence)}[case](
-                Path(scratch), settings
-            )
+            cases[case](Path(scratch), settings)
 
 
 if __name__ == "__main__":
