@@ -1,7 +1,5 @@
 """Write protected trips, or counts of flows or visits, by the same code that launch.audit measures."""
 
-import signal
-
 from launch import command
 from tulse_jax.api.options import Options
 from tulse_jax.api.settings import ReleaseFiles
@@ -15,12 +13,7 @@ COMMAND = command.Command(__doc__, GROUPS, without=(*SPLIT_SETTINGS, "thinning_b
 
 def job(options: Options) -> None:
     files, options = command.take(options, ReleaseFiles, "input", "output")
-    # There is no work folder in which a later run would clear up, so a request to stop must remove what is unfinished.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        protect_to_files(files.input, options, files.output, files.key)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    protect_to_files(files.input, options, files.output, files.key)
 
 
 def main(arguments: list[str] | None = None) -> None:

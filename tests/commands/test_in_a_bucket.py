@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from emulator import Fault
 from etils.epath import gpath
 from helpers import TINY, prepared, refusal, stored
 
@@ -155,3 +156,14 @@ def test_a_detector_trains_in_a_bucket(bucket):
     model = tulse_jax.fit(tracks, "dummy_cnn", bucket / "run", epochs=1, quiet=True)
     assert (bucket / "run/sections").is_dir()
     assert model.detect(tracks[:200], quiet=True)["dummy_probability"].drop_null()
+
+
+@pytest.mark.parametrize(("name", "skipped"), [("out.csv", 0), ("key.csv", 1)])
+def test_after_a_refused_upload_the_same_release_can_be_made(bucket, emulator, city, name, skipped):
+    files = {"output": bucket / "out.csv", "key": bucket / "key.csv"}
+    emulator.faults.append(Fault(403, f"POST .*{name}", times=1, skipped=skipped))
+    with pytest.raises(Unreachable):
+        tulse_jax.protect(city, "noise", **files)
+    assert not bucket.files()
+    tulse_jax.protect(city, "noise", **files)
+    assert set(bucket.files()) == set(files.values())

@@ -95,9 +95,9 @@ def test_a_file_is_closed_before_it_is_renamed(tmp_path, monkeypatch):
 
 
 def test_only_one_job_creates_a_file(bucket):
-    storage.create_empty(bucket / "key.csv")
+    storage.claim(bucket / "key.csv")
     with pytest.raises(FileExistsError):
-        storage.create_empty(bucket / "key.csv")
+        storage.claim(bucket / "key.csv")
 
 
 @pytest.mark.parametrize("status", [401, 403, 429, 502, 503])

@@ -93,7 +93,7 @@ def test_rows_of_the_sparse_table_follow_the_papers_formula(seed):
     deviation = visits.std(1, keepdims=True)
     expected = np.pad((visits - visits.mean(0)) / np.where(deviation > 0, deviation, 1), ((0, 1), (0, 0)))
     table = encodings.access_feature(sparse.csr_array(visits))
-    rows = np.array([[9, 8, 0, 1, 2], [3, 4, 5, 6, 7]])
+    rows = np.array([[9, -2, 0, 1, 2], [3, 4, 5, 6, 7]])
     np.testing.assert_allclose(table[rows], expected[rows], atol=1e-5)
     np.testing.assert_allclose(table.spelled_out(), expected, atol=1e-5)
 

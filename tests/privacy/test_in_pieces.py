@@ -219,11 +219,14 @@ def test_a_full_disk_leaves_no_file(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_nor_does_a_request_to_stop(tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_nor_does_a_request_to_stop(tmp_path, monkeypatch, number, request):
     TRIPS.to_csv(tmp_path / "in.csv", index=False)
-    monkeypatch.setattr(tables, "write_to", lambda *_: signal.raise_signal(signal.SIGTERM))
+    before = signal.signal(number, signal.SIG_DFL)  # Under nohup it is ignored.
+    request.addfinalizer(lambda: signal.signal(number, before))
+    monkeypatch.setattr(tables, "write_to", lambda *_: signal.raise_signal(number))
     with pytest.raises(SystemExit):
-        protect.main(flags(input=tmp_path / "in.csv", output=tmp_path / "out.csv", mechanism="noise"))
+        tulse_jax.protect(tmp_path / "in.csv", "noise", output=tmp_path / "out.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
@@ -240,3 +243,13 @@ def test_python_guards_its_files_as_the_command_does(mechanism, files, message, 
     TRIPS.to_csv(tmp_path / "in.csv", index=False)
     with pytest.raises(InputError, match=message):
         tulse_jax.protect(tmp_path / "in.csv", mechanism, **{role: tmp_path / name for role, name in files.items()})
+
+
+def test_two_chains_under_one_seed_share_no_identifier_and_no_noise():
+    def errors(meters):
+        points, key = (each.to_pandas() for each in tulse_jax.protect(TRIPS, "noise", meters=meters, seed=1))
+        return set(key["trajectory"]), points.groupby("trajectory")["latitude"].first()[key["trajectory"]].to_numpy()
+
+    (first_names, first), (second_names, second), (_, true) = map(errors, (3000, 6000, 1))
+    assert not first_names & second_names
+    assert abs(np.corrcoef(first - true, second - true)[0, 1]) < 0.3

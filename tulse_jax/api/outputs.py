@@ -1,5 +1,6 @@
 """Whether a command may write a file. It is asked before the work, and goes by what paths lead to."""
 
+import contextlib
 import fnmatch
 import glob
 import os
@@ -103,18 +104,30 @@ def check_key(key: str, release: str, source: str | None) -> None:
         raise InputError(f"{key} exists, and a key never replaces a file. Choose another --key.")
 
 
+def _claimed(key: epath.Path) -> epath.Path:
+    """Another job may have taken the name since it was checked."""
+    try:
+        storage.claim(key)
+    except FileExistsError:
+        raise InputError(f"{key} exists, and a key never replaces a file. Choose another.") from None
+    return key
+
+
 def write_release(
     release: Iterable[pa.Table], output: str, key: Iterable[pa.Table] | None, key_output: str | None
 ) -> None:
     """Neither takes its name until both are whole, and the key first, so that no release is ever without its key."""
     target = storage.locate(output)
-    with storage.write_whole(target) as file:
-        tables.write_to(file, release, target.suffix)
-        if key is not None and key_output:
-            key_target = storage.locate(key_output)
-            with storage.write_whole(key_target) as key_file:
-                tables.write_to(key_file, key, key_target.suffix)
-                try:  # Another job may have taken the name since it was checked.
-                    storage.create_empty(key_target)
-                except FileExistsError:
-                    raise InputError(f"{key_output} exists, and a key never replaces a file. Choose another.") from None
+    claimed = None
+    try:
+        with storage.write_whole(target) as file:
+            tables.write_to(file, release, target.suffix)
+            if key is not None and key_output:
+                with storage.write_whole(key_target := storage.locate(key_output)) as key_file:
+                    tables.write_to(key_file, key, key_target.suffix)
+                    claimed = _claimed(key_target)
+    except OSError:
+        if claimed:  # A key with no release would stop the same command from running again.
+            with contextlib.suppress(OSError):
+                claimed.unlink()
+        raise

@@ -13,6 +13,7 @@ from tulse_jax.api.prepare import Folder
 from tulse_jax.core import storage
 from tulse_jax.core.console import say, silenced
 from tulse_jax.core.errors import InputError
+from tulse_jax.core.signals import unwinding_on_signals
 from tulse_jax.data import usage
 from tulse_jax.data.reader import sources
 from tulse_jax.data.reader.columns import doubts_trajectories, has_coordinates, names_trajectories, timeline_of
@@ -105,6 +106,7 @@ def _release(data: Source, options: Options, scratch_in: epath.Path | None, with
     return release(raw, chain.with_ends() if releasing.layout == "trips" else chain, releasing, around, with_key)
 
 
+@unwinding_on_signals()
 def protect_to_files(data: Source, options: Options, output: str, key: str | None) -> None:
     source = os.fspath(data) if sources.is_path(data) else None
     if key:
@@ -187,10 +189,10 @@ def protect(
     options = Options.of(settings | strengths | others, preset)
     if key is not None and output is None:
         raise InputError("key names a file, and goes with output. Without both, the key is returned.")
-    with silenced(quiet):
+    with silenced(quiet), unwinding_on_signals():
         if output is not None:
             protect_to_files(data, options, os.fspath(output), None if key is None else os.fspath(key))
             return None, None
         made = _release(data, options, None, with_key=True)
         say(made.statement)
-    return pa.concat_tables(made.tables), made.key and pa.concat_tables(made.key)
+        return pa.concat_tables(made.tables), made.key and pa.concat_tables(made.key)

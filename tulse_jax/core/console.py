@@ -1,12 +1,15 @@
 """Everything that the library prints. Text from an input is never taken for markup."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 from rich import progress
 from rich.console import Console
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_silencers = 0
+_counting = threading.Lock()
 
 
 def say(line: str) -> None:
@@ -30,11 +33,18 @@ def progress_bar() -> progress.Progress:
     )
 
 
+def _count_silencers(change: int) -> None:
+    global _silencers
+    with _counting:
+        _silencers += change
+        console.quiet = _silencers > 0
+
+
 @contextlib.contextmanager
 def silenced(quiet: bool = True) -> Iterator[None]:
-    before = console.quiet
-    console.quiet = before or quiet
+    """The console is quiet while any thread is in such a block."""
+    _count_silencers(+quiet)
     try:
         yield
     finally:
-        console.quiet = before
+        _count_silencers(-quiet)

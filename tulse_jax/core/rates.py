@@ -30,11 +30,12 @@ def hiding_by_name(true: np.ndarray, named: np.ndarray, weight: np.ndarray, peop
 
 
 def clustered_interval(
-    hits: np.ndarray, tried: np.ndarray, tail: float = TAIL, hiding: np.ndarray | None = None
+    hits: np.ndarray, tried: np.ndarray, tail: float = TAIL, hiding: np.ndarray | None = None, ceiling: float = 1.0
 ) -> list[float]:
     """For the ratio of the sums over clusters: Wilson's, at the effective size of Korn and Graubard.
 
-    Hits may be net of a control, and so negative. An outcome that no cluster shows may still be one in so many.
+    Hits may be net of a control, and so negative, or under a `ceiling`.
+    An outcome that no cluster shows may still be one in so many.
     `hiding` is the hits that each cluster costs the others, which adds to its influence as in a jackknife.
     """
     clusters = len(hits)
@@ -51,4 +52,6 @@ def clustered_interval(
     center = (ratio + pull / 2) / (1 + pull)
     reach = np.sqrt(z**2 * variance + pull**2 / 4) / (1 + pull)
     unseen = 1 - tail ** (1 / clusters)
-    return [float(np.clip(center - reach, 0, 1 - unseen)), float(np.clip(center + reach, unseen, 1))]
+    low = min(center - reach, share, ceiling - unseen)
+    high = max(center + reach, share, unseen)
+    return np.clip([low, high], 0, 1).tolist()

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -103,11 +104,13 @@ def copy(source: epath.Path, target: Path) -> None:
             shutil.copyfileobj(stream, copied)
 
 
-def create_empty(path: epath.Path) -> None:
-    """Raises FileExistsError. Only one of several jobs can succeed."""
+def claim(path: epath.Path) -> None:
+    """Take a name that is free, or raise FileExistsError. Only one of several jobs can succeed."""
     if not isinstance(path, BucketPath):
         Path(path).touch(exist_ok=False)
-    elif not path.replace_generation(bucket.ABSENT, b""):
+        return
+    mark = uuid.uuid4().bytes  # A write that arrived, but whose answer did not, is repeated and then refused.
+    if not path.replace_generation(bucket.ABSENT, mark) and path.read_bytes() != mark:
         raise FileExistsError(path)
 
 

@@ -71,7 +71,9 @@ def _beyond_control(outcome: Outcome, tail: float = rates.TAIL) -> list[float]:
     is_tried = np.isfinite(outcome.won)
     gain = (outcome.won - outcome.control)[is_tried]
     hiding = np.broadcast_to(outcome.hiding, len(is_tried))[is_tried]
-    return rates.clustered_interval(gain, np.ones(len(gain)), tail, hiding)
+    return rates.clustered_interval(
+        gain, np.ones(len(gain)), tail, hiding, ceiling=1 - outcome.control[is_tried].mean()
+    )
 
 
 def of_attacker(outcome: Outcome) -> AttackerResult:
@@ -79,7 +81,7 @@ def of_attacker(outcome: Outcome) -> AttackerResult:
     won = float(outcome.won[is_tried].mean())
     control = float(outcome.control[is_tried].mean())
     return AttackerResult(
-        share=max(0.0, won - control),
+        share=max(0.0, float((outcome.won - outcome.control)[is_tried].mean())),
         interval=_beyond_control(outcome),
         won=won,
         control=control,

@@ -75,7 +75,8 @@ def _doubts_of_records(release: Mapping[str, Any], people: int, max_risk: float)
             "one finds its records. Replace them."
         )
     if key["people"] < CROWD or (exposed["share"] <= max_risk and exposed["share"] * people > key["people"] / 2):
-        yield f"It holds only {key['people']:,} of the {people:,} people, and may expose all of those."
+        of_all = f" of the {people:,}" if key["people"] < people else ""
+        yield f"It holds only {key['people']:,}{of_all} people, and may expose all of those."
 
 
 def _doubts(results: Mapping[str, Any]) -> list[str]:
@@ -204,7 +205,7 @@ def _of_release(results: Mapping[str, Any]) -> Verdict:
         return Verdict(False, "The release was not judged, and that does not make it safe.", [cause])
     advice = results["recommendation"]
     attacker = ATTACKERS[exposed["attacker"]]
-    at_least = "at least " * bool(release["doubts"])
+    at_least = "at least " * (bool(release["doubts"]) and exposed["share"] < 1)
     lines = [
         f"It exposes {at_least}{_exposure(exposed)} to somebody who knows {attacker.knows}, and {attacker.wins}.",
         _worth(release["usefulness"]),

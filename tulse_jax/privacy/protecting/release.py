@@ -111,7 +111,8 @@ def _of_counts(pieces: Iterable[Protected], raw: Raw, chain: Chain, around: Surr
 
 
 def release(raw: Raw, chain: Chain, settings: ReleaseSettings, around: Surroundings, with_key: bool) -> Release:
-    secret = secrets.token_bytes(32) if settings.seed is None else str(settings.seed).encode()
+    # Two chains must not share noise or identifiers, or the one would undo the other.
+    secret = secrets.token_bytes(32) if settings.seed is None else f"{settings.seed} {chain}".encode()
     random = np.random.default_rng(list(hashlib.sha256(b"noise" + secret).digest()))
     pieces = applied_in_pieces(raw.pieces, chain, random, around, raw.room)
     if chain.counting:
