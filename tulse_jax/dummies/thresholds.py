@@ -52,6 +52,6 @@ class Thresholds(Record):
         kinds = (real.section, *np.hsplit(real.leading, TRACK_SECTIONS))
         return cls(np.stack([_cautious_quantiles(scores, validation.user) for scores in kinds]))
 
-    def at(self, false_alarm_rate: float) -> Float[np.ndarray, 6]:
+    def at(self, false_alarm_rate: float) -> Float[np.ndarray, "6"]:
         """A score above these is flagged."""
         return self.quantiles[:, math.ceil(round((1 - false_alarm_rate) * QUANTILES, 6))]

@@ -41,7 +41,7 @@ class SparseTable(Record):
         values = sparse.csr_array((self.value, self.column, self.offsets), (len(self.dense), len(self.column_factor)))
         return np.hstack([values + np.outer(self.row_factor, self.column_factor), self.dense])
 
-    def __getitem__(self, index: Integer[Array, ...] | int | slice) -> Float[Array, "... features"]:
+    def __getitem__(self, index: Integer[Array, "..."] | int | slice) -> Float[Array, "... features"]:
         table = jax.tree.map(jnp.asarray, self)
         rows = jnp.arange(len(table.dense))[index]
 

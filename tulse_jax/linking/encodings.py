@@ -39,7 +39,7 @@ class FlatGrid(Record):
     """Rows and columns about the data's centre. Each row of cells is cut on its own, so a column is a strip."""
 
     cell_meters: float
-    center: Float[np.ndarray, 2]
+    center: Float[np.ndarray, "2"]
 
     def lines(self, cell: Integer[np.ndarray, " points"]) -> Integer[np.ndarray, "points 2"]:
         """An even key for the row, and an odd one for the column."""
