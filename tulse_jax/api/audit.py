@@ -34,6 +34,7 @@ from tulse_jax.privacy.audit import Auditor, kind_of, purpose_of
 from tulse_jax.privacy.protecting.chain import Chain
 from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.recommendation import named_chains
+from tulse_jax.privacy.sample import Sample
 from tulse_jax.privacy.settings import AuditSettings
 from tulse_jax.privacy.zones import Polygons
 from tulse_jax.reporting import audit_page, audit_summary, audit_words
@@ -82,7 +83,10 @@ def _new_audit(
         len(data.users) if data.has_users else 0, preparing.cell_meters, timezone, has_dates=data.timeline.is_linear
     )
     around = Surroundings(timezone, polygons, preparing.box_degrees(), timeline=data.timeline)
-    auditor = Auditor(data, Attacker(linker, detector.method(), context), preparing, settings, around)
+    sample = Sample.of(data.trajectories, settings) if data.has_users else None
+    if sample:
+        say(f"A random {sample.size:,} of the {len(data.users):,} people are tested, against everybody.")
+    auditor = Auditor(data, Attacker(linker, detector.method(), context, sample), preparing, settings, around)
     try:
         audited = auditor.audit(traced.release, functools.partial(raw.read_for_noise, data.users), steps)
     except Diverged as error:
@@ -138,6 +142,8 @@ def _refuse_on_columns(columns: Mapping[str, str], chains: list[Chain], has_rele
 def _unused(options: Options, columns: Mapping[str, str], has_release: bool) -> dict[str, str]:
     wanted = options.pick(AuditSettings)
     reasons = usage.unused_without_split(columns, options.pick(ReadSettings))
+    if "user" not in columns:
+        reasons["tested_people"] = "the data has no user column"
     if not wanted.protections:
         reasons |= dict.fromkeys(("generators", "detector_model"), "no protection is tried")
     if not (wanted.protections or wanted.chains or has_release):
@@ -157,6 +163,7 @@ def audit(
     zones: Folder | None = None,
     period_hours: float | None = None,
     keep: Sequence[str] | str | None = None,
+    tested_people: int | None = None,
     folds: int | None = None,
     protections: bool | None = None,
     attacker: ModelLike | None = None,
@@ -181,6 +188,7 @@ def audit(
         zones: A GeoJSON file of polygons, in place of those.
         period_hours: The periods at which it should be useful. Under 24, times of a weekday or a weekend.
         keep: Further columns to publish. Those that a release shares with the data are found.
+        tested_people: Test a random sample, against everybody. Unset: all of up to 3,000, or else 400.
         folds: Each trip is held out once, in one of this many folds (4).
         protections: Also try the protections, which takes most of the time (True, unless there is a release).
         attacker: A linker's name, "module:Class", or a class or an instance of your own. Unset: the evidence linker.
@@ -204,6 +212,7 @@ def audit(
     """
     own = {"folds": folds, "protections": protections, "attacker": attacker, "generators": generators, "seed": seed}
     own |= {"max_risk": max_risk, "zone_meters": zone_meters, "zones": zones, "period_hours": period_hours}
+    own |= {"tested_people": tested_people}
     own |= {"keep": keep, "chains": chains if chains is None or isinstance(chains, str) else " ".join(chains)}
     options = Options.of(settings | own | {"cell_meters": cell_meters, "timezone": timezone}, preset)
     options.only(*DATA_GROUPS, AuditSettings, JudgedFiles)

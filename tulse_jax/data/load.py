@@ -51,11 +51,10 @@ class Whole:
 
     def take(self, mask: np.ndarray) -> Whole:
         """Some trajectories, and only their users."""
-        trips = self.trajectories.take(mask)
-        users, user = np.unique(trips.user, return_inverse=True)
+        users, trips = self.trajectories.take(mask).renumbered()
         is_kept = mask[self.copies]
         return Whole(
-            dataclasses.replace(trips, user=user),
+            trips,
             self.users.take(users),
             self.names.filter(mask),
             np.cumsum(mask)[self.copies[is_kept]] - 1,

@@ -122,6 +122,11 @@ class Trajectories:
         lengths = self.lengths[rows]
         return self.with_points(ragged.ranges(self.offsets[:-1][rows], lengths), self.user[rows], lengths)
 
+    def renumbered(self) -> tuple[Integer[np.ndarray, " users"], Trajectories]:
+        """The users who have a trajectory here, and these with each user's place among those."""
+        users, user = np.unique(self.user, return_inverse=True)
+        return users, dataclasses.replace(self, user=user)
+
     def only_points(self, mask: np.ndarray) -> Self:
         return self.with_points(mask, self.user, np.bincount(self.trajectory_index[mask], minlength=len(self)))
 

@@ -19,6 +19,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies.detector import Detector
 from tulse_jax.linking.linker import Context, Fitted, Linker
 from tulse_jax.linking.threat import ThreatModel
+from tulse_jax.privacy.sample import Sample
 
 POINTS_PER_TRIP = 96
 """The linker sees at most so many, evenly spread."""
@@ -51,6 +52,12 @@ class Hits:
     def person_hit(self) -> Bool[np.ndarray, " people"]:
         return self.person_named == self.person
 
+    def among(self, is_tested: Bool[np.ndarray, " everybody"]) -> Hits:
+        trips = is_tested[self.trip_user]
+        people = is_tested[self.person]
+        of_trips = (each[trips] for each in (self.trip, self.trip_user, self.trip_named))
+        return Hits(*of_trips, self.person[people], self.person_named[people])
+
     @classmethod
     def join(cls, parts: Sequence[Hits]) -> Hits:
         names = [field.name for field in dataclasses.fields(cls)]
@@ -80,6 +87,19 @@ class Attacker:
     linker: Linker
     detector: Detector
     context: Context
+    sample: Sample | None = None
+
+    def trains_on(self, trips: Trajectories) -> Bool[np.ndarray, " trips"]:
+        """A classifier's weights belong to its users, so it must see them all."""
+        if self.sample and self.linker.fitted.takes_gallery:
+            return self.sample.is_trained_on[trips.user]
+        return np.ones(len(trips), bool)
+
+    def _with_context(self, known: Trajectories, threat: ThreatModel) -> tuple[Trajectories, Context]:
+        if self.sample and self.linker.fitted.takes_gallery:
+            users, known = known.renumbered()
+            return known, dataclasses.replace(self.context, threat=threat, users=len(users))
+        return known, dataclasses.replace(self.context, threat=threat)
 
     def train(
         self, trips: Trajectories, holdout: Holdout, rehearsals: Sequence[Holdout], threat: ThreatModel
@@ -87,17 +107,16 @@ class Attacker:
         """None where there is too little to learn from."""
         if not self.context.users or not holdout.is_usable(trips):
             return None
-        context = dataclasses.replace(self.context, threat=threat)
+        known, context = self._with_context(trips.take(holdout.known & self.trains_on(trips)), threat)
         with silenced(), contextlib.suppress(TooLittleData):
-            fitted = self.linker.fit(InMemory(trips.take(holdout.known)), InMemory(), context)
-            return TrainedLinker(holdout, rehearsals, threat, fitted)
+            return TrainedLinker(holdout, rehearsals, threat, self.linker.fit(InMemory(known), InMemory(), context))
         return None
 
     def adapted(self, trained: TrainedLinker, known: Trajectories, protected: Trajectories) -> TrainedLinker:
         """After practice on known trips as they were published, if the linker can do that."""
+        known, context = self._with_context(known, trained.threat)
         with silenced():
-            context = dataclasses.replace(self.context, threat=trained.threat)
-            fitted = self.linker.adapt(trained.fitted, known, protected, context)
+            fitted = self.linker.adapt(trained.fitted, known, dataclasses.replace(protected, user=known.user), context)
         return dataclasses.replace(trained, fitted=fitted or trained.fitted)
 
 

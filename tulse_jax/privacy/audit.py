@@ -121,8 +121,11 @@ class Auditor:
 
     @functools.cached_property
     def _unprotected(self) -> linkage.Material:
+        attacker = self._attacker
         published = Published.of_protected(Protected.of(self._trips))
-        case = Case.of_unprotected(self._trips, published, self._attacker.context.timezone, self._settings.seed)
+        case = Case.of_unprotected(
+            self._trips, published, attacker.context.timezone, attacker.sample, self._settings.seed
+        )
         return linkage.Material(case, self._trips, published.records)
 
     def _hits(self, step: str, steps: Steps) -> Hits | None:
@@ -139,7 +142,7 @@ class Auditor:
         def judgement() -> dict:
             seed = self._settings.seed
             if isinstance(release, Counts):
-                return dataclasses.asdict(judge_counts(self._real, release, self._planner, seed))
+                return dataclasses.asdict(judge_counts(self._real, release, self._planner, self._attacker.sample, seed))
             return dataclasses.asdict(judge(self._real, release, self.linkers(self._folds), self._planner, seed))
 
         stored = steps.result(RELEASE_STEP, judgement)
@@ -193,6 +196,7 @@ class Auditor:
     ) -> Audit:
         real = self._real
         settings = self._settings
+        sample = self._attacker.sample
         kind = kind_of(real)
         tries = settings.protections and real.has_coordinates and self._data.has_users
         planned = trials.planned(settings, kind is GPS) if tries else {}
@@ -208,7 +212,7 @@ class Auditor:
             past = self._hits(PAST_STEP, steps)
             judged, outcomes = (None, {}) if release is None else self._judged(release, steps)
             on_one_fold = functools.partial(self.linkers, list(folds)[:1])
-            tests = Trials(real, read_for_noise, on_one_fold, self._planner, self._around, settings.seed)
+            tests = Trials(real, read_for_noise, on_one_fold, self._planner, self._around, sample, settings.seed)
             protections = list(self._tried(tests, planned, steps)) if folds else []
             candidates = []
             for step, some in chains.items():
@@ -216,6 +220,7 @@ class Auditor:
             recommended = self._recommended(tests, protections + candidates, steps)
         findings = Findings(
             chosen={"kind": kind.name, "cell_meters": self._preparing.cell_meters, "folds": settings.folds},
+            sample=sample and {"people": sample.size, "for_counts": sample.size_for_counts},
             unicity=risk.unicity(real, real.user, np.random.default_rng(settings.seed)),
             same_period=self._same_period(folds) if folds else None,
             past_only=self._past_only(past) if past else None,

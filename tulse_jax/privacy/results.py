@@ -178,6 +178,8 @@ class Findings(TypedDict):
     """An attack is None where the data is too small for it."""
 
     chosen: dict[str, Any]
+    sample: dict[str, int] | None
+    """How many people were tested, where that is not everybody."""
     unicity: dict[str, float]
     same_period: AttackResult | None
     past_only: AttackResult | None

@@ -160,7 +160,11 @@ def _of_release(outcomes: Mapping[str, Outcome]) -> dict[str, pa.Array]:
     names = np.array(list(outcomes))
     winners = [" ".join(names[gain >= WON_SHARE]) for gain in gains.T]
     shares = {f"release_{name}": pa.array(outcome.won, from_pandas=True) for name, outcome in outcomes.items()}
-    return {"release_risk": pa.array(gains.max(0).clip(0)), "release_won_by": pa.array(winners)} | shares
+    is_untested = np.isnan([outcome.won for outcome in outcomes.values()]).all(0)
+    return {
+        "release_risk": pa.array(gains.max(0).clip(0), mask=is_untested),
+        "release_won_by": pa.array(winners),
+    } | shares
 
 
 def by_user(
@@ -180,7 +184,7 @@ def by_user(
     order = [("same_period_trips_linked_share", "descending")]
     if outcomes and len(users):
         columns |= _of_release(outcomes)
-        is_assessed[:] = True
+        is_assessed |= np.array(columns["release_risk"].is_valid())
         order.insert(0, ("release_risk", "descending"))
     status = pa.array(np.where(is_assessed, "assessed", "not assessed"), pa.string())
     table = pa.table({"user": users, "status": status, "trips": np.bincount(real.user)[: len(users)]} | columns)

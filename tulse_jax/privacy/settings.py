@@ -107,6 +107,9 @@ class AuditSettings(Settings):
         least=1,
         most=1e6,
     )
+    tested_people: int | None = setting(
+        None, "Test a random sample of so many, against everybody. Unset: all of up to 3,000, or else 400.", least=20
+    )
     seed: int = setting(0, "Seed of the attack and of the trial protections.", least=0, most=2**31 - 1)
     attacker: str = setting(
         "evidence:candidates=32:training_points=120000",

@@ -18,8 +18,10 @@ Keys = Integer[np.ndarray, "rows columns"]
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The different rows, in the order of their hashes, and which of them each one is."""
-    _, first, row = np.unique(ragged.mix(*keys.T), return_index=True, return_inverse=True)
-    return keys[first], row
+    hashes, row = np.unique(ragged.mix(*keys.T), return_inverse=True)
+    example = np.empty(len(hashes), int)
+    example[row] = np.arange(len(row))
+    return keys[example], row
 
 
 def rows_among(among: np.ndarray, wanted: np.ndarray) -> np.ndarray:

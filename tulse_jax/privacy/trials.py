@@ -24,6 +24,7 @@ from tulse_jax.privacy.protecting.chain import Chain
 from tulse_jax.privacy.protecting.dummy_sets import DummyScorer
 from tulse_jax.privacy.protecting.records import Surroundings
 from tulse_jax.privacy.results import DummyResult, TrialResult
+from tulse_jax.privacy.sample import Sample
 from tulse_jax.privacy.settings import AuditSettings, Protection
 from tulse_jax.privacy.usefulness import Planner
 
@@ -90,6 +91,7 @@ class Trials:
     """Counts need none."""
     planner: Planner
     around: Surroundings
+    sample: Sample | None
     seed: int
 
     @functools.cached_property
@@ -135,7 +137,7 @@ class Trials:
             table = counts.counted(protected.records, chain, self.around)
             for _ in range(FURTHER_DRAWS if chain.counting.epsilon and len(table.values) < FEW_ROWS else 0):
                 counts.counted(protected.records, chain, self.around)  # Other noise may leave none, which raises.
-            return dict(judge_counts(real, table, self.planner, seed).result)
+            return dict(judge_counts(real, table, self.planner, self.sample, seed).result)
         linkers = self._for_noise[1] if is_noisy else self.linkers
         return dict(judge(real, Published.of_protected(protected), linkers, self.planner, seed).result)
 

@@ -44,6 +44,11 @@ class Weights(NamedTuple):
         rows, row = distinct(keys)
         return cls(rows, np.bincount(row, values, len(rows)).astype(float))
 
+    @classmethod
+    def of_each(cls, keys: np.ndarray) -> Self:
+        """For exact times, which hardly repeat."""
+        return cls(keys, np.ones(len(keys)))
+
     def by(self, *columns: int) -> Self:
         return self.summed(self.keys[:, columns], self.values)
 
@@ -91,9 +96,8 @@ class Movement:
         starts = some.offsets[:-1][moves]
         flows = np.column_stack([zone[starts], zone[some.offsets[1:][moves] - 1], some.time_us[starts]])
         visits = np.column_stack([zone, some.time_us])[ragged.changes(some.trajectory_index, zone)]
-        return cls(
-            zones, periods, *(Weights.summed(each[(each[:, :-1] != OUTSIDE).all(1)]) for each in (flows, visits))
-        )
+        inside = (each[(each[:, :-1] != OUTSIDE).all(1)] for each in (flows, visits))
+        return cls(zones, periods, *(Weights.summed(each) if periods else Weights.of_each(each) for each in inside))
 
     @classmethod
     def of_counts(cls, counts: Counts) -> Self:
@@ -130,10 +134,8 @@ class Planner:
     def _true(self) -> _Maps:
         return self._maps(Movement.of_records(self.raw, None, None, self.purpose))
 
-    def _moments_us(self, periods: Periods | None, start_us: np.ndarray) -> np.ndarray:
+    def _moments_us(self, periods: Periods, start_us: np.ndarray) -> np.ndarray:
         """[starts, moments]: each hour of each period."""
-        if periods is None:
-            return start_us[:, None]
         if periods.hours is None:
             return np.arange(self.raw.time_us.min(), self.raw.time_us.max() + 1, clock.HOUR_US)[None]
         return start_us[:, None] + clock.HOUR_US * np.arange(max(1, round(periods.hours)))
@@ -146,8 +148,12 @@ class Planner:
             return zones.of(samples.reshape(-1, 2)).reshape(samples.shape[:2])
 
         def in_time(weights: Weights, period_of: Callable[[np.ndarray], np.ndarray]) -> Weights:
+            if (published := movement.periods) is None:
+                keys = np.column_stack([weights.keys[:, :-1], period_of(weights.keys[:, -1])])
+                return Weights.summed(keys, weights.values)
+
             def own_periods(start_us: np.ndarray) -> np.ndarray:
-                moments_us = self._moments_us(movement.periods, start_us)
+                moments_us = self._moments_us(published, start_us)
                 own = period_of(moments_us.ravel()).reshape(moments_us.shape)
                 return np.broadcast_to(own, (len(start_us), np.size(own, 1)))
 
@@ -156,10 +162,11 @@ class Planner:
         flows = in_time(movement.flows, periods.of).spread(0, own_zones).spread(1, own_zones)
         pairs = flows.by(0, 1)
         meters = grid.distance_meters(*map(zones.centers, pairs.keys.T))
+        times = Weights(movement.visits.keys[:, 1:], movement.visits.values)
         return _Maps(
             flows,
             places=in_time(movement.visits, periods.of).spread(0, own_zones),
-            hours=in_time(movement.visits.by(1), functools.partial(clock.hour_of_day, timezone=periods.timezone)),
+            hours=in_time(times, functools.partial(clock.hour_of_day, timezone=periods.timezone)),
             lengths=Weights.summed(np.searchsorted(LENGTH_EDGES_METERS, meters)[:, None], pairs.values),
         )
 

@@ -13,7 +13,8 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.retrieval import best_columns
 from tulse_jax.privacy.judging import ranker
 from tulse_jax.privacy.judging.case import Case
-from tulse_jax.privacy.judging.likeness import MOST_POINTS, nearest
+from tulse_jax.privacy.judging.likeness import MOST_POINTS
+from tulse_jax.privacy.judging.neighbours import nearest
 from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.ranker import Lineup
 from tulse_jax.privacy.judging.shortlists import records_owned, singled_out
@@ -141,7 +142,7 @@ def _lineup(seen: Visits, errors: _Errors, records: Trajectories, unit: np.ndarr
 def _seen_points(case: Case, random: np.random.Generator) -> np.ndarray:
     """[questions, VISITS]: points of one person, from a trip of theirs and from any other."""
     raw = case.raw
-    first = case.some_of_each(raw.user, PAIRS_OF_EACH, PAIRS_IN_ALL)
+    first = case.some_trips_of_each(PAIRS_OF_EACH, PAIRS_IN_ALL)
     counts = np.bincount(raw.user)[raw.user[first]]
     own_first = np.searchsorted(raw.user, raw.user[first])
     second = own_first + (first - own_first + random.integers(1, np.maximum(counts, 2))) % counts

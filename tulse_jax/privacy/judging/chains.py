@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging.distortion import Distortion
-from tulse_jax.privacy.judging.likeness import nearest
+from tulse_jax.privacy.judging.neighbours import nearest
 
 SAME_PLACE_METERS = 100.0
 ERRORS_APART = 4
@@ -26,7 +26,7 @@ def _ends(records: Trajectories, points: np.ndarray, meters: float, seconds: flo
 
 def _clear_partner(among: np.ndarray, wanted: np.ndarray, among_rows: np.ndarray, own_rows: np.ndarray) -> np.ndarray:
     """For each wanted end, the other record's end that is near it and has no rival, or -1."""
-    found = nearest(among, wanted, 3)
+    found = nearest(among, wanted, 3, reach=RIVAL_RATIO + 1)
     gaps = np.linalg.norm(among[found] - wanted[:, None], axis=-1)
     gaps[(found < 0) | (among_rows[found] == own_rows[:, None])] = np.inf
     best, rival = np.sort(gaps, 1).T[:2]
@@ -39,17 +39,19 @@ def chained(records: Trajectories, distortion: Distortion) -> Integer[np.ndarray
     meters = SAME_PLACE_METERS + ERRORS_APART * distortion.noise_meters
     tolerance_seconds = 1 + ERRORS_APART * distortion.jitter_seconds
     successor = np.full(len(records), -1)
+    in_time = np.argsort(records.start_us)  # Searches that follow one another then stay within the cache.
     for pause_seconds in PAUSES_SECONDS:
-        ending = np.flatnonzero(successor < 0)
-        starting = np.setdiff1d(np.arange(len(records)), successor)
+        ending = in_time[successor[in_time] < 0]
+        starting = in_time[~np.isin(in_time, successor)]
         if not len(ending):
             break
         arrivals = _ends(records, records.offsets[ending + 1] - 1, meters, pause_seconds + tolerance_seconds)
         departures = _ends(records, records.offsets[starting], meters, pause_seconds + tolerance_seconds)
         forward = _clear_partner(departures, arrivals, starting, ending)
-        backward = _clear_partner(arrivals, departures, ending, starting)
-        is_mutual = (forward >= 0) & (backward[forward] == np.arange(len(ending)))
-        successor[ending[is_mutual]] = starting[forward[is_mutual]]
+        first = np.flatnonzero(forward >= 0)
+        second = forward[first]
+        is_mutual = _clear_partner(arrivals, departures[second], ending, starting[second]) == first
+        successor[ending[first[is_mutual]]] = starting[second[is_mutual]]
     linked = np.flatnonzero(successor >= 0)
     links = sparse.coo_array((np.ones(len(linked)), (linked, successor[linked])), (len(records),) * 2)
     return csgraph.connected_components(links, directed=False)[1]

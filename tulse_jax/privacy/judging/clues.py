@@ -11,7 +11,7 @@ from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.scores import POOLING_FLOOR, Scores
 from tulse_jax.privacy.judging.distortion import Distortion
-from tulse_jax.privacy.judging.likeness import nearest
+from tulse_jax.privacy.judging.neighbours import nearest
 
 LINKER = "the linker"
 KERNEL = "the likelihood of the noise"

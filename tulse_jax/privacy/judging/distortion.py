@@ -98,7 +98,7 @@ def _to_center(zones: Zones) -> Rule:
 def _zone_rules(records: Trajectories, moved: Rule, likely: Zones) -> Iterator[tuple[Rule, Zones]]:
     """The centre of a cell or of one of the holder's zones, or the nearest published position."""
     some = slice(None, None, ragged.stride_for(len(records.cell), MOST_ZONES * 10))
-    distinct = np.unique(records.latitude[some] + 1j * records.longitude[some])
+    distinct = ragged.distinct(records.latitude[some] + 1j * records.longitude[some])
     if len(distinct) > min(MOST_ZONES, len(records.cell[some]) / POINTS_PER_ZONE):
         return
     positions = np.stack([distinct.real, distinct.imag], -1)
@@ -114,7 +114,7 @@ def _same_time(time_us: np.ndarray, start_us: np.ndarray) -> np.ndarray:
 
 def _period_rules(records: Trajectories, timezone: str) -> Iterator[tuple[TimeRule, Periods]]:
     """The hour with no date, or the published time just before, just after, or nearest."""
-    times_us = np.unique(records.time_us)
+    times_us = ragged.distinct(records.time_us)
     if np.gcd.reduce(np.diff(times_us)) in range(1, LEAST_PERIOD_SECONDS * clock.SECOND_US):
         return
     yield functools.partial(undated_us, timezone=timezone), Periods(1, False, timezone)

@@ -14,7 +14,6 @@ from tulse_jax.privacy.judging import (
     chains,
     linkage,
     membership,
-    ranker,
     receipt,
     stranger,
     table_attacks,
@@ -24,6 +23,7 @@ from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.published import Published
 from tulse_jax.privacy.judging.table import Table
 from tulse_jax.privacy.results import ATTACKERS, Learned, ReleaseResult, TableResult
+from tulse_jax.privacy.sample import Sample
 from tulse_jax.privacy.tally import Counts, Tally
 from tulse_jax.privacy.usefulness import Movement, Planner
 
@@ -37,22 +37,22 @@ class Judgement:
 
 def _singling_out(case: Case) -> dict[str, Outcome]:
     found = receipt.search(case)
-    tries = membership.attempts_by_half(found, case.people)
+    tries = membership.attempts_by_half(found, case.is_tested)
     if table := Table.of_crowds(case):
         tries = [
             on_records | on_counts
-            for on_records, on_counts in zip(tries, table_attacks.with_sample(table), strict=True)
+            for on_records, on_counts in zip(tries, table_attacks.with_sample(table, case.is_tested), strict=True)
         ]
     return {
         "receipt": receipt.attack(found, case.people),
         "acquaintance": acquaintance.attack(case),
-        "membership": Outcome(*ranker.in_turns(np.arange(case.people), tries)),
+        "membership": Outcome.of_tested(case.is_tested, tries),
     }
 
 
 def _homes(real: Case, chain: np.ndarray | None) -> tuple[Outcome, float | None]:
     """Also the typical error under pseudonyms: the release's own, or else one for each person."""
-    true_home = stranger.true_homes(real.raw)
+    true_home = stranger.true_homes(real)
     by_pseudonym = stranger.guess(real, real.published.pseudonym_or_owner, true_home)
     as_published = by_pseudonym if chain is None else stranger.guess(real, chain, true_home)
     return stranger.outcome(real, as_published, true_home), stranger.median_error_meters(real, by_pseudonym, true_home)
@@ -70,7 +70,7 @@ def _learned(case: Case) -> Learned:
 
 def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Planner, seed: int) -> Judgement:
     """`raw` is in order of user, and `linkers` were trained on it. At least one record has a known source."""
-    case = Case.of(raw, published, planner.purpose, seed)
+    case = Case.of(raw, published, planner.purpose, linkers.attacker.sample, seed)
     real = case.without_dummies()
     chain = chains.chained(real.published.records, case.distortion) if published.pseudonym is None else None
     # The products are small, and between them BLAS's idle threads would spin on the cores that the linker needs.
@@ -85,7 +85,7 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
         outcomes["other_trips"] = Outcome.over_folds([fold.outcome for fold in same_period])
     if past:
         outcomes["past"] = past.outcome
-    outcomes = {name: outcomes[name] for name in ATTACKERS if name in outcomes}
+    outcomes = {name: outcomes[name].among(case.is_tested) for name in ATTACKERS if name in outcomes}
     linked = Hits.join([fold.hits for fold in same_period]) if same_period else None
     learned = case.as_published
     movement = Movement.of_records(published.records, learned.zones, learned.periods, planner.purpose)
@@ -109,19 +109,22 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
     return Judgement(result, outcomes)
 
 
-def judge_counts(raw: Trajectories, counts: Counts, planner: Planner, seed: int) -> Judgement:
+def judge_counts(raw: Trajectories, counts: Counts, planner: Planner, sample: Sample | None, seed: int) -> Judgement:
     """Counts hold nobody's record to name or to follow home, so only two of the attackers apply."""
     # The order decides who practises, and who is in a sample.
     person = np.random.default_rng(seed).permutation(raw.user_count)
     tally = Tally.of(dataclasses.replace(raw, user=person[raw.user]), counts.shape)
     table = Table.of_counts(tally, counts)
 
+    is_tested = np.arange(len(person)) < (sample.size_for_counts if sample else len(person))
+    members = Outcome.of_tested(is_tested, table_attacks.with_sample(table, is_tested))
+
     def outcome(won: np.ndarray, control: np.ndarray, method: str) -> Outcome:
-        return Outcome(won[person], control[person], method)
+        return Outcome(won[person], control[person], method).among(is_tested[person])
 
     outcomes = {
         "receipt": outcome(*table_attacks.with_receipt(table), "a row of fewer than ten people"),
-        "membership": outcome(*ranker.in_turns(np.arange(len(person)), table_attacks.with_sample(table))),
+        "membership": outcome(members.won, members.control, members.method),
     }
     movement = Movement.of_counts(counts)
     result = TableResult(

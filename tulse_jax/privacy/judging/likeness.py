@@ -1,15 +1,14 @@
 """How alike a trip and a record are, aspect by aspect, and which records are worth comparing with a trip."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float, Integer
-from scipy import spatial
 
-from tulse_jax.core import ragged
 from tulse_jax.data import clock, grid
 from tulse_jax.data.trajectories import Trajectories
+from tulse_jax.privacy.judging.neighbours import Search
 from tulse_jax.privacy.judging.ranker import Lineup
 from tulse_jax.privacy.judging.shortlists import without_repeats
 
@@ -100,18 +99,6 @@ def scales_of(trips: Sketches, rows: np.ndarray, records: Sketches, own_rows: np
     return {name: least + typical_gap(name) for name, least in LEAST_SCALES.items()}
 
 
-def nearest(
-    among: Float[np.ndarray, "items columns"], wanted: Float[np.ndarray, "questions columns"], count: int
-) -> Integer[np.ndarray, "questions {count}"]:
-    """The rows nearest to each wanted vector, nearest first, and -1 where there are too few."""
-    # A tree cannot split equal vectors, and would search them one by one.
-    key = ragged.mix(*np.ascontiguousarray(among.T, np.float64).view(np.int64))
-    rows = np.flatnonzero(ragged.rank_within(key, key) < count)
-    tree = spatial.KDTree(among[rows], balanced_tree=False)
-    found = tree.query(wanted, count, eps=0.2, workers=-1)[1].reshape(len(wanted), count)
-    return ragged.take_or(rows, found, missing=-1)
-
-
 def _events(meters: np.ndarray, seconds: np.ndarray, scales: Mapping[str, float]) -> np.ndarray:
     """Points in space and time. Lost points widen the scales of both ends, so each is the smaller of the two."""
     place_scale = min(scales["start_place"], scales["end_place"])
@@ -119,14 +106,23 @@ def _events(meters: np.ndarray, seconds: np.ndarray, scales: Mapping[str, float]
     return np.concatenate([meters / place_scale, seconds[..., None] / time_scale], -1)
 
 
-def _by_single_points(trips: Sketches, records: Sketches, scales: Mapping[str, float]) -> np.ndarray:
-    """Records that pass through a point of each trip, for those that have lost some."""
-    some = records.trips.spread(MOST_POINTS)
-    meters = grid.earth_centered_meters(some.latitude, some.longitude).T
-    among = _events(meters, some.time_us / clock.SECOND_US, scales)
-    wanted = _events(trips.meters, trips.seconds, scales).reshape(-1, among.shape[1])
-    found = nearest(among, wanted, NEIGHBOURS_OF_POINT).reshape(len(trips), -1)
-    return ragged.take_or(some.trajectory_index, found, missing=-1)
+def candidates_of(
+    trips: Sketches, pieces: Iterable[tuple[Sketches, np.ndarray]], scales: Mapping[str, float]
+) -> Integer[np.ndarray, "trips candidates"]:
+    """From some records and their labels at a time: those nearest to each trip in any view.
+
+    Those that pass through one of its points count too, as they may have lost the others.
+    """
+    by_view = {view: Search(trips.vectors(view, scales), NEIGHBOURS) for view in VIEWS.values()}
+    by_point = Search(np.concatenate(_events(trips.meters, trips.seconds, scales)), NEIGHBOURS_OF_POINT)
+    for records, labels in pieces:
+        for view, search in by_view.items():
+            search.add(records.vectors(view, scales), labels)
+        some = records.trips.spread(MOST_POINTS)
+        meters = grid.earth_centered_meters(some.latitude, some.longitude).T
+        by_point.add(_events(meters, some.time_us / clock.SECOND_US, scales), labels[some.trajectory_index])
+    found = [search.found.reshape(len(trips), -1) for search in (*by_view.values(), by_point)]
+    return without_repeats(np.hstack(found))
 
 
 def _contained(trips: Sketches, records: Sketches, candidates: np.ndarray, scales: Mapping[str, float]) -> list:
@@ -144,10 +140,9 @@ def _contained(trips: Sketches, records: Sketches, candidates: np.ndarray, scale
     return [np.log1p(in_space).mean(-1), np.log1p(in_time).mean(-1), (in_space + in_time < 1).mean(-1), is_longer]
 
 
-def lineup(trips: Sketches, records: Sketches, scales: Mapping[str, float]) -> Lineup:
-    """The records that are nearest to each trip in any view."""
-    found = [nearest(records.vectors(view, scales), trips.vectors(view, scales), NEIGHBOURS) for view in VIEWS.values()]
-    candidates = without_repeats(np.hstack([*found, _by_single_points(trips, records, scales)]))
+def lineup(
+    trips: Sketches, records: Sketches, candidates: Integer[np.ndarray, "trips candidates"], scales: Mapping[str, float]
+) -> Lineup:
     gaps = {
         name: np.linalg.norm(records.aspects[name][candidates] - values[:, None], axis=-1) / scales[name]
         for name, values in trips.aspects.items()

@@ -15,8 +15,9 @@ from tulse_jax.data.holdout import Holdout
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.packs import PACK_POINTS
 from tulse_jax.linking.linker import Fitted, score_all
+from tulse_jax.linking.scores import Scores
 from tulse_jax.privacy.attack import Hits, Linkers, TrainedLinker, as_linker_input
-from tulse_jax.privacy.judging import clues, naming, ranker
+from tulse_jax.privacy.judging import clues, naming, ranker, suspects
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.naming import Grouping, Named, Naming, Round
 from tulse_jax.privacy.judging.outcome import Outcome
@@ -25,6 +26,12 @@ PRACTICE_POINTS = 30_000
 PRACTICE_PEOPLE = 150
 ADAPTS_BEYOND_METERS = 300.0
 """Training the linker further is slow, and gains nothing under a slighter protection, or one of under a day."""
+
+
+def _among_some(fitted: Fitted, known: Trajectories, queries: Trajectories) -> Scores:
+    users, gallery = known.renumbered()
+    scores = score_all(fitted.with_gallery(gallery), queries, len(users))
+    return dataclasses.replace(scores, users=ragged.take_or(users, scores.users, missing=-1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +48,22 @@ class Material:
         expected = case.distortion.expected(linkers.trips)
         return cls(case, *(as_linker_input(each, linkers.preparing) for each in (expected, case.published.records)))
 
-    def round(self, holdout: Holdout, fitted: Fitted) -> Round:
+    def round(self, holdout: Holdout, fitted: Fitted, is_asked: np.ndarray) -> Round:
         case = self.case
-        rows = np.flatnonzero(case.published.is_from(holdout.tested))
+        rows = np.flatnonzero(case.published.is_from(holdout.tested) & is_asked)
         known = self.trips.take(holdout.known)
         known_records = self.records.take(case.published.is_from(holdout.known))
         queries = self.records.take(rows)
         found = clues.plain_clues(
             known, known_records, queries.spread(PACK_POINTS), case.distortion, case.people, case.timezone
         )
-        found[clues.LINKER] = clues.of_linker(score_all(fitted.with_gallery(known), queries, case.people), case.people)
+        if fitted.takes_gallery and not case.is_tested.all():
+            likeliest = suspects.shortlist(found, case.published.pseudonym_or_owner[rows])
+            shortlist = np.union1d(likeliest, known.user[[0, -1]])  # The clues may point to nobody.
+            scores = _among_some(fitted, known.take(np.isin(known.user, shortlist)), queries)
+        else:
+            scores = score_all(fitted.with_gallery(known), queries, case.people)
+        found[clues.LINKER] = clues.of_linker(scores, case.people)
         return Round(rows, queries.user, np.bincount(known.user, minlength=case.people), found)
 
 
@@ -70,7 +83,7 @@ def _affordable(material: Material, practice: Sequence[Holdout]) -> list[Holdout
     chosen = []
     people = points = 0
     for holdout in practice:
-        tested = holdout.tested & is_published
+        tested = holdout.tested & is_published & material.case.is_tested[trips.user]
         if people >= PRACTICE_PEOPLE or not tested.any():
             continue
         sizes = np.bincount(trips.user[tested], np.minimum(trips.lengths, PACK_POINTS)[tested], len(order))[order]
@@ -108,7 +121,9 @@ def _exposure(case: Case, ways: dict[str, tuple[Grouping, Named]]) -> Outcome:
         hiding = rates.hiding_by_name(test.main_owner, test.named, np.ones(len(test.named)), case.people)
     won, attempts = _won(test, crowds[way], case.people)
     chance = np.count_nonzero(test.named >= 0) if grouping.is_one_for_each_person else attempts.sum()
-    return Outcome(won, np.full(case.people, chance / case.people**2), f"{way}: {named.method}", hiding)
+    return Outcome(
+        won, np.full(case.people, chance / case.people / case.is_tested.sum()), f"{way}: {named.method}", hiding
+    )
 
 
 def _hits(source: np.ndarray, single: Naming, pooled: Naming, tested_people: np.ndarray) -> Hits:
@@ -123,27 +138,29 @@ def _hits(source: np.ndarray, single: Naming, pooled: Naming, tested_people: np.
 def attack(material: Material, trained: TrainedLinker, chain: np.ndarray | None = None) -> Linked:
     case = material.case
     published = case.published
-    tested_people = np.unique(case.raw.user[trained.holdout.tested])
-    if not published.is_from(trained.holdout.tested).any():
+    pseudonym = published.pseudonym_or_owner
+    is_asked = case.is_asked(pseudonym) if chain is None else case.is_asked(pseudonym, chain)
+    tested_people = np.unique(case.raw.user[trained.holdout.tested & case.is_tested[case.raw.user]])
+    if not (published.is_from(trained.holdout.tested) & is_asked).any():
         none = np.zeros(0, int)
         unnamed = Hits(none, none, none, tested_people, np.full(len(tested_people), -1))
         return Linked(unnamed, Outcome(np.zeros(case.people), np.zeros(case.people), "none"))
-    practice = [material.round(each, trained.fitted) for each in _affordable(material, trained.rehearsals)]
-    test = material.round(trained.holdout, trained.fitted)
+    practice = [material.round(each, trained.fitted, is_asked) for each in _affordable(material, trained.rehearsals)]
+    test = material.round(trained.holdout, trained.fitted, is_asked)
 
     def by(grouping: Grouping) -> tuple[Grouping, Named]:
         return grouping, naming.named(
             test, practice, grouping, case.distortion.noise_meters > clues.LEAST_KERNEL_METERS
         )
 
-    pseudonym = published.pseudonym_or_owner
     is_one_each = len(np.unique(pseudonym)) == len(np.unique(published.owner))
     single = by(Grouping(np.arange(len(published))))
     pooled = by(Grouping(pseudonym, is_pseudonym=True, is_one_for_each_person=is_one_each))
     ways = {"single trips": single} if published.pseudonym is None else {"pseudonyms": pooled}
     if chain is not None:
         ways["chains"] = by(Grouping(chain))
-    return Linked(_hits(published.source, single[1].test, pooled[1].test, tested_people), _exposure(case, ways))
+    hits = _hits(published.source, single[1].test, pooled[1].test, tested_people)
+    return Linked(hits.among(case.is_tested), _exposure(case, ways))
 
 
 def _adapted(material: Material, linkers: Linkers, trained: TrainedLinker) -> TrainedLinker:
@@ -151,7 +168,7 @@ def _adapted(material: Material, linkers: Linkers, trained: TrainedLinker) -> Tr
     if distortion.moved_meters < ADAPTS_BEYOND_METERS and distortion.shifted_seconds < clock.DAY_SECONDS:
         return trained
     published = material.case.published
-    rows = np.flatnonzero(published.is_from(trained.holdout.known))
+    rows = np.flatnonzero(published.is_from(trained.holdout.known & linkers.attacker.trains_on(material.trips)))
     sources, first = np.unique(published.source[rows], return_index=True)
     with contextlib.suppress(TooLittleData):  # The protection may leave nothing to practise on.
         if len(sources):

@@ -81,7 +81,8 @@ def _stand_ins(records: np.ndarray) -> np.ndarray:
     return order[np.minimum(np.abs(rank - 1), len(order) - 1)]
 
 
-def attempts_by_half(found: Search, people: int) -> list[Attempts]:
+def attempts_by_half(found: Search, is_tested: Bool[np.ndarray, " people"]) -> list[Attempts]:
+    people = len(is_tested)
     person = np.arange(people)
     records = found.owners.sum(1)[found.candidates]
     stand_in = _stand_ins(found.owners.sum(0)[:people])
@@ -89,7 +90,7 @@ def attempts_by_half(found: Search, people: int) -> list[Attempts]:
 
     def attempts(practice: np.ndarray, scores: dict[str, np.ndarray]) -> Attempts:
         fit = next(iter(scores.values()))
-        inside, outside = (_evidence(found, fit, counts, people) for counts in left)
+        inside, outside = (_evidence(found, fit, counts, people)[is_tested] for counts in left)
         return told_apart(inside, outside, practice, {"the mean fit": 0, "the best fit": 1, "counting": 2})
 
-    return list(map(attempts, ranker.halves(person), found.scores_by_half, strict=False))
+    return list(map(attempts, ranker.halves(person[is_tested]), found.scores_by_half, strict=True))

@@ -1,13 +1,13 @@
 """What an attacker achieved against each person."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from tulse_jax.privacy.judging.ranker import listing
+from tulse_jax.privacy.judging.ranker import Attempts, in_turns, listing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,16 @@ class Outcome:
     method: str
     hiding: Float[np.ndarray, " people"] | float = 0.0
     """How much more of the others would be won without each person, where one can be taken for another."""
+
+    @classmethod
+    def of_tested(cls, is_tested: Bool[np.ndarray, " people"], tries: Iterable[Attempts]) -> Self:
+        """From one attempt on each tested person, by each method, after training on each half of them."""
+        won, control = np.full((2, len(is_tested)), np.nan)
+        won[is_tested], control[is_tested], method = in_turns(np.flatnonzero(is_tested), tries)
+        return cls(won, control, method)
+
+    def among(self, is_tested: Bool[np.ndarray, " people"]) -> Self:
+        return dataclasses.replace(self, won=np.where(is_tested, self.won, np.nan))
 
     @classmethod
     def over_folds(cls, folds: Sequence[Self]) -> Self:

@@ -15,6 +15,7 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.judging import likeness
 from tulse_jax.privacy.judging.distortion import Distortion, paired_points
 from tulse_jax.privacy.judging.likeness import LEAST_SCALES, VIEWS, Sketches
+from tulse_jax.privacy.judging.neighbours import nearest
 from tulse_jax.privacy.usefulness import Purpose
 
 SAMPLE = 3000
@@ -55,12 +56,12 @@ def _guesses() -> Iterator[Scales]:
 def _matches(trips: Sketches, records: Sketches, scales: Scales, most_wrong: float) -> Matches:
     among = trips.vectors(list(scales), scales)
     wanted = records.vectors(list(scales), scales)
-    source = likeness.nearest(among, wanted, 1)[:, 0]
+    source = nearest(among, wanted, 1)[:, 0]
     distance = np.linalg.norm(among[source] - wanted, axis=-1)
     distance[ragged.rank_within(source, distance) > 0] = np.inf  # Many records that fall on one trip are no matches.
 
     decoys = ragged.evenly(len(trips), SAMPLE)
-    near = likeness.nearest(among, among[decoys], STRANGERS_AMONG)
+    near = nearest(among, among[decoys], STRANGERS_AMONG)
     is_stranger = (trips.trips.user[near] != trips.trips.user[decoys, None]) & (near >= 0)
     is_stranger[:, -1] = True  # If all are the person's own, no stranger is nearer than the last.
     stranger = near[np.arange(len(near)), is_stranger.argmax(1)]

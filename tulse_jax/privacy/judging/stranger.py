@@ -33,9 +33,13 @@ Guesser = Callable[[np.ndarray], dict[str, np.ndarray]]
 """From a mask of groups to practise on, to each method's guess for every group."""
 
 
-def true_homes(raw: Trajectories) -> Float[np.ndarray, "people 2"]:
-    cloud = Cloud.of(raw, raw.user)
-    return np.where(np.bincount(cloud.group)[:, None] >= LEAST_POINTS, homes.densest(cloud), np.nan)
+def true_homes(case: Case) -> Float[np.ndarray, "people 2"]:
+    """NaN for one who has none, or is not tested."""
+    tested, trips = case.raw.take(case.is_tested[case.raw.user]).renumbered()
+    cloud = Cloud.of(trips, trips.user)
+    degrees = np.full((case.people, 2), np.nan)
+    degrees[tested] = np.where(np.bincount(cloud.group)[:, None] >= LEAST_POINTS, homes.densest(cloud), np.nan)
+    return degrees
 
 
 def _by_blocks(cloud: Cloud, records: Trajectories, home: np.ndarray, spread_meters: float, timezone: str) -> Guesser:
@@ -93,14 +97,18 @@ def _by_deconvolution(case: Case, cloud: Cloud, home: np.ndarray, owner: np.ndar
 class Guesses:
     """Of the home of each group of records."""
 
+    unit: Integer[np.ndarray, " published"]
+    rows: Integer[np.ndarray, " records"]
+    """Those of the release that were asked about."""
     group: Integer[np.ndarray, " records"]
     degrees: Float[np.ndarray, "groups 2"]
     method: str
 
 
-def guess(case: Case, unit: Integer[np.ndarray, " records"], true_home: Float[np.ndarray, "people 2"]) -> Guesses:
-    published = case.published
-    group = np.unique(unit, return_inverse=True)[1]
+def guess(case: Case, unit: Integer[np.ndarray, " published"], true_home: Float[np.ndarray, "people 2"]) -> Guesses:
+    asked = np.flatnonzero(case.is_asked(unit))
+    published = case.published.take(asked)
+    group = np.unique(unit[asked], return_inverse=True)[1]
     owner = np.minimum(published.owners_by(group, case.people).argmax(1), case.people - 1)
     home = true_home[owner]
     cloud = Cloud.of(published.records, group)
@@ -126,18 +134,18 @@ def guess(case: Case, unit: Integer[np.ndarray, " records"], true_home: Float[np
         }
         chosen.append(ranker.best_method(closeness))
         degrees[~practice] = tried[chosen[-1]][~practice]
-    return Guesses(group, degrees, ranker.listing(chosen))
+    return Guesses(unit, asked, group, degrees, ranker.listing(chosen))
 
 
 def _error_meters(case: Case, guesses: Guesses, true_home: np.ndarray) -> Float[np.ndarray, " records"]:
-    return grid.distance_meters(guesses.degrees[guesses.group], true_home[case.published.owner])
+    return grid.distance_meters(guesses.degrees[guesses.group], true_home[case.published.owner[guesses.rows]])
 
 
 def median_error_meters(case: Case, guesses: Guesses, true_home: Float[np.ndarray, "people 2"]) -> float | None:
     """Over people, by each one's largest group. None when most have no points left to find it from."""
     order = np.argsort(np.bincount(guesses.group)[guesses.group], kind="stable")
     error = np.full(case.people, np.inf)
-    error[case.published.owner[order]] = _error_meters(case, guesses, true_home)[order]
+    error[case.published.owner[guesses.rows[order]]] = _error_meters(case, guesses, true_home)[order]
     has_home = np.isfinite(true_home[:, 0])
     median = np.quantile(error[has_home], 0.5, method="lower") if has_home.any() else np.inf
     return float(median) if np.isfinite(median) else None
@@ -146,18 +154,17 @@ def median_error_meters(case: Case, guesses: Guesses, true_home: Float[np.ndarra
 def outcome(case: Case, guesses: Guesses, true_home: Float[np.ndarray, "people 2"]) -> Outcome:
     """The share of each person's trips that are in a group whose guess finds their home."""
     published = case.published
-    is_open = ~published.is_in_crowd(guesses.group, case.people)
+    owner = published.owner[guesses.rows]
+    is_open = ~published.is_in_crowd(guesses.unit, case.people)[guesses.rows]
     is_found = is_open & (_error_meters(case, guesses, true_home) < FOUND_METERS)
     all_homes = spatial.KDTree(grid.earth_centered_meters(*true_home[np.isfinite(true_home[:, 0])].T).T)
     homes_near = all_homes.query_ball_point(
         grid.earth_centered_meters(*guesses.degrees.T).T, FOUND_METERS, return_length=True
     )
-    by_chance = is_open * homes_near[guesses.group] / case.people
+    by_chance = is_open * homes_near[guesses.group] / case.is_tested.sum()
     # One pseudonym's home is found or not, however many trips were removed. Chains must not gain by removals.
     trips = np.bincount(published.owner, minlength=case.people)
     if published.pseudonym is None:
         trips = np.maximum(trips, np.bincount(case.raw.user))
-    won, control = (
-        np.bincount(published.owner, each, case.people) / np.maximum(trips, 1) for each in (is_found, by_chance)
-    )
+    won, control = (np.bincount(owner, each, case.people) / np.maximum(trips, 1) for each in (is_found, by_chance))
     return Outcome(won, control, guesses.method)

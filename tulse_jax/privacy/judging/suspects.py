@@ -26,12 +26,26 @@ def _bags(clue: Clue, group: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(clue.key), np.float32), entries), (group.max() + 1, clue.table.shape[0]))
 
 
+def _blend(clues: Mapping[str, Clue], bags: Mapping[str, sparse.csr_array]) -> sparse.csr_array:
+    return sum(weight * (bags[name] @ clues[name].table) for name, weight in BLEND.items() if name in clues)
+
+
+def shortlist(clues: Mapping[str, Clue], pseudonym: Integer[np.ndarray, " records"]) -> Integer[np.ndarray, " people"]:
+    """The likeliest people for any record or pseudonym. A linker need not index the others."""
+    groupings = np.arange(len(pseudonym)), np.unique(pseudonym, return_inverse=True)[1]
+    found = []
+    for group in groupings:
+        bags = {name: _bags(clues[name], group) for name in BLEND if name in clues}
+        for rows in ragged.pieces(group.max() + 1, MOST_SUSPECTS // SUSPECTS_OF_GROUP):
+            blend = _blend(clues, {name: bag[rows] for name, bag in bags.items()})
+            found.append(best_columns(blend, SUSPECTS_OF_GROUP).ravel())
+    return np.unique(np.concatenate(found))
+
+
 def _suspects(clues: Mapping[str, Clue], bags: Mapping[str, sparse.csr_array], is_known: np.ndarray) -> np.ndarray:
     if len(is_known) <= MOST_SUSPECTS:
         return np.flatnonzero(is_known)
-    blend: sparse.csr_array = sum(
-        weight * (bags[name] @ clues[name].table) for name, weight in BLEND.items() if name in clues
-    )
+    blend = _blend(clues, bags)
     return np.intersect1d(best_columns(blend, MOST_SUSPECTS // blend.shape[0]), np.flatnonzero(is_known))
 
 

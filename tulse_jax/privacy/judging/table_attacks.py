@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool
 from scipy import sparse, special, stats
 
 from tulse_jax.privacy.judging import ranker
@@ -50,22 +51,26 @@ class _Questions:
     """Sums over the sample, which never holds the target."""
 
     @classmethod
-    def of(cls, table: Table) -> Self:
+    def of(cls, table: Table, tested: np.ndarray) -> Self:
         """Each has its own sample and noise, or else the attacker would learn their errors in practice."""
         random = np.random.default_rng(0)
-        people = table.added.shape[0]
-        draws = int(np.clip(ENTRIES // max(table.added.nnz, 1), 1, MOST_DRAWS))
-        entries = sparse.vstack([table.added] * draws).tocoo()
+        people = len(tested)
+        of_tested = table.added[tested]
+        draws = int(np.clip(ENTRIES // max(of_tested.nnz, 1), 1, MOST_DRAWS))
+        entries = sparse.vstack([of_tested] * draws).tocoo()
         question, row, own = entries.row, entries.col, entries.data
-        samples = random.random((SAMPLES_DRAWN, people)) < 1 / SAMPLES
+        samples = random.random((SAMPLES_DRAWN, table.added.shape[0])) < 1 / SAMPLES
         sample = random.integers(SAMPLES_DRAWN, size=people * draws)[question]
+        rows, place = np.unique(row, return_inverse=True)
+        added = table.added[:, rows]
+        members = sparse.csr_array(samples, dtype=float)
 
         def in_sample(by_person: sparse.csr_array, of_target: np.ndarray | int) -> np.ndarray:
-            sums = sparse.csr_array(1.0 * samples) @ by_person
+            sums = members @ by_person
             sums.sum_duplicates()  # Or else each look-up would scan its row.
-            return np.maximum(sums[sample, row] - of_target * samples[sample, question % people], 0)
+            return np.maximum(sums[sample, place] - of_target * samples[sample, tested[question % people]], 0)
 
-        sums = in_sample(table.added.sign(), 1), in_sample(table.added, own), in_sample(table.added.power(2), own**2)
+        sums = in_sample(added.sign(), 1), in_sample(added, own), in_sample(added.power(2), own**2)
         return cls(people, draws, question, row, own, table.worlds(row, own, random), *sums)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
@@ -150,9 +155,10 @@ def _evidence(table: Table, asked: _Questions, rest: _Rest) -> Iterator[np.ndarr
         yield np.stack([np.arcsinh(asked.sum(each)) for each in terms], -1)
 
 
-def with_sample(table: Table) -> list[Attempts]:
+def with_sample(table: Table, is_tested: Bool[np.ndarray, " people"]) -> list[Attempts]:
     """For each half. It weighs how much of each row the sample leaves unexplained, and which rows just appear."""
-    asked = _Questions.of(table)
+    tested = np.flatnonzero(is_tested)
+    asked = _Questions.of(table, tested)
 
     def attempts(half: np.ndarray) -> Attempts:
         practice = np.tile(half, asked.draws)
@@ -163,7 +169,7 @@ def with_sample(table: Table) -> list[Attempts]:
             for method, (won, control) in tried.items()
         }
 
-    return list(map(attempts, ranker.halves(np.arange(asked.people))))
+    return list(map(attempts, ranker.halves(tested)))
 
 
 def with_all_others(table: Table) -> tuple[np.ndarray, np.ndarray]:
