@@ -86,7 +86,7 @@ class Trajectories:
         """For each point, its trajectory's `user`."""
         return np.repeat(self.user, self.lengths)
 
-    @functools.cached_property
+    @property
     def degrees(self) -> Float[np.ndarray, "points 2"]:
         """Latitude and longitude."""
         return np.stack([self.latitude, self.longitude], -1)

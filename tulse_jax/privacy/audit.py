@@ -119,7 +119,6 @@ class Auditor:
         same_period = [trained for trained in map(self._trained, folds) if trained]
         return Linkers(self._attacker, self._preparing, self._trips, same_period, self._trained(PAST_STEP))
 
-    @functools.cached_property
     def _unprotected(self) -> linkage.Material:
         attacker = self._attacker
         published = Published.of_protected(Protected.of(self._trips))
@@ -128,15 +127,20 @@ class Auditor:
         )
         return linkage.Material(case, self._trips, published.records)
 
-    def _hits(self, step: str, steps: Steps) -> Hits | None:
+    def _hits(self, step: str, material: Callable[[], linkage.Material], steps: Steps) -> Hits | None:
         """None where there is too little to learn from. Those trips stay unassessed."""
 
         def attack() -> dict | None:
             trained = self._trained(step)
-            return vars(linkage.attack(self._unprotected, trained).hits) if trained else None
+            return vars(linkage.attack(material(), trained).hits) if trained else None
 
         stored = steps.result(step, attack)
         return stored and Hits(**{name: np.array(values, int) for name, values in stored.items()})
+
+    def _on_raw_data(self, steps: Steps) -> tuple[dict[str, Hits], Hits | None]:
+        material = functools.cache(self._unprotected)
+        folds = {step: hits for step in self._folds if (hits := self._hits(step, material, steps))}
+        return folds, self._hits(PAST_STEP, material, steps)
 
     def _judged(self, release: Published | Counts, steps: Steps) -> tuple[dict, dict[str, Outcome]]:
         def judgement() -> dict:
@@ -208,8 +212,7 @@ class Auditor:
             {} if release is None else {RELEASE_STEP: TABLE_COST if isinstance(release, Counts) else len(self._folds)}
         )
         with steps.planned(costs):
-            folds = {step: hits for step in self._folds if (hits := self._hits(step, steps))}
-            past = self._hits(PAST_STEP, steps)
+            folds, past = self._on_raw_data(steps)
             judged, outcomes = (None, {}) if release is None else self._judged(release, steps)
             on_one_fold = functools.partial(self.linkers, list(folds)[:1])
             tests = Trials(real, read_for_noise, on_one_fold, self._planner, self._around, sample, settings.seed)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow.compute as pc
 from jaxtyping import Float, Integer
 from scipy import sparse
 
@@ -18,8 +19,9 @@ Keys = Integer[np.ndarray, "rows columns"]
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The different rows, in the order of their hashes, and which of them each one is."""
-    hashes, row = np.unique(ragged.mix(*keys.T), return_inverse=True)
-    example = np.empty(len(hashes), int)
+    hashed = pc.dictionary_encode(ragged.mix(*keys.T))  # Most rows repeat, so this is quicker than sorting them all.
+    row = np.argsort(np.argsort(hashed.dictionary.to_numpy()))[hashed.indices.to_numpy()]
+    example = np.empty(len(hashed.dictionary), int)
     example[row] = np.arange(len(row))
     return keys[example], row
 

@@ -27,6 +27,7 @@ from tulse_jax.privacy.results import DummyResult, TrialResult
 from tulse_jax.privacy.sample import Sample
 from tulse_jax.privacy.settings import AuditSettings, Protection
 from tulse_jax.privacy.usefulness import Planner
+from tulse_jax.training.allocator import release_freed_memory
 
 PROTECTIONS = {
     "No protection": Protection("none"),
@@ -113,6 +114,9 @@ class Trials:
         """None where the data cannot take this protection, or it leaves nothing to publish."""
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
         chain = Chain((protection,))
+        if protection.mechanism != "noise":
+            vars(self).pop("_for_noise", None)  # It is as large as the data.
+        release_freed_memory()
         about = {"name": name, "mechanism": str(chain), "settings": dataclasses.asdict(protection)}
         try:
             if protection.mechanism == "dummies":
@@ -139,7 +143,9 @@ class Trials:
                 counts.counted(protected.records, chain, self.around)  # Other noise may leave none, which raises.
             return dict(judge_counts(real, table, self.planner, self.sample, seed).result)
         linkers = self._for_noise[1] if is_noisy else self.linkers
-        return dict(judge(real, Published.of_protected(protected), linkers, self.planner, seed).result)
+        published = Published.of_protected(protected)
+        del protected  # It is as large as the data.
+        return dict(judge(real, published, linkers, self.planner, seed).result)
 
     def _of_dummies(self, protection: Protection, random: np.random.Generator, is_filtered: bool) -> dict:
         """In large data only a sample of the trips gets dummies, the held-out ones first."""
@@ -167,8 +173,11 @@ class Trials:
         """How often the real one can be picked from each set."""
         linkers = self.linkers
         trained = linkers.same_period[0]
-        scorer = trained.fitted.with_gallery(linkers.trips.take(trained.holdout.known))
-        scores = score_all(scorer, as_linker_input(sets, linkers.preparing), linkers.attacker.context.users)
+        # In a sample, the linker knows the sets' own people and some others, which can only flatter it.
+        is_known = linkers.attacker.trains_on(linkers.trips) | np.isin(linkers.trips.user, sets.user)
+        known = linkers.trips.take(trained.holdout.known & is_known)
+        queries = as_linker_input(sets, linkers.preparing)
+        scores = score_all(trained.fitted.with_gallery(known), queries, linkers.attacker.context.users)
         confidence = np.exp(scores.log_probability).max(1)
         if scores.absent is not None:
             confidence = confidence * (1 - scores.absent)

@@ -1,6 +1,7 @@
 """The attacker who saw a person twice, and knows each place to 200 m and each time to 30 minutes."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tulse_jax.linking.evidence.retrieval import best_columns
 from tulse_jax.privacy.judging import ranker
 from tulse_jax.privacy.judging.case import Case
 from tulse_jax.privacy.judging.likeness import MOST_POINTS
-from tulse_jax.privacy.judging.neighbours import nearest
+from tulse_jax.privacy.judging.neighbours import Search
 from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.ranker import Lineup
 from tulse_jax.privacy.judging.shortlists import records_owned, singled_out
@@ -26,6 +27,7 @@ PAIRS_OF_EACH = 8
 PAIRS_IN_ALL = 3000
 NEIGHBOURS = 64
 CANDIDATES = 32
+POINTS_AT_ONCE = 1_000_000
 CYCLES_SECONDS = (None, 7 * clock.DAY_SECONDS, clock.DAY_SECONDS)
 """A release may keep the date, or only the time of the week, or only that of the day."""
 QUANTILES = np.array([0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.995])
@@ -102,30 +104,44 @@ class _Errors:
             ]
         )
 
-    def likelihood(self, seen: Visits, events: Visits, near: np.ndarray) -> np.ndarray:
-        areas = np.square(events.meters[near] - seen.meters[:, None]).sum(-1)
-        lags = _wrapped(events.seconds[near] - seen.seconds[:, None], self.cycle)
-        return _density(areas, self.area_edges) * _density(lags, self.lag_edges) * (near >= 0)
+    def likelihood(self, seen: Visits, near: Visits) -> np.ndarray:
+        """[visits, events], from so many events for each visit in turn."""
+        areas = np.square(near.meters.reshape(len(seen.meters), -1, 3) - seen.meters[:, None]).sum(-1)
+        lags = _wrapped(near.seconds.reshape(areas.shape) - seen.seconds[:, None], self.cycle)
+        return _density(areas, self.area_edges) * _density(lags, self.lag_edges)
 
 
-def _events(records: Trajectories, unit: np.ndarray) -> tuple[Visits, sparse.csr_array]:
-    """The distinct published points, and [events, units]: who has each."""
-    some = records.spread(MOST_POINTS)
-    key = ragged.mix(some.time_us, some.latitude.view(np.int64), some.longitude.view(np.int64))
-    _, first, event = np.unique(key, return_index=True, return_inverse=True)
-    has = sparse.csr_array((np.ones(len(event), bool), (event, unit[some.trajectory_index])))
-    return Visits.of(some, first), has.astype(np.float32)
+def _nearest_events(records: Trajectories, event: np.ndarray, seen: Visits, errors: _Errors) -> np.ndarray:
+    """[visits, NEIGHBOURS]: a point of each. Points with one time and place are one event."""
+    search = Search(errors.vectors(seen), NEIGHBOURS)
+    pieces = math.ceil(len(event) / POINTS_AT_ONCE)
+    piece = (event % pieces).astype(np.int16)
+    for number in range(pieces):
+        points = np.flatnonzero(piece == number)
+        points = points[np.unique(event[points], return_index=True)[1]]
+        search.add(errors.vectors(Visits.of(records, points)), points)
+    return search.found
+
+
+def _units_by_event(event: np.ndarray, unit: np.ndarray, points: np.ndarray) -> sparse.csr_array:
+    """[events, units]: who has each, by the points that are given."""
+    events, row = np.unique(event[points], return_inverse=True)
+    shape = len(events), unit.max() + 1
+    return sparse.csr_array((np.ones(len(row), bool), (row, unit[points])), shape).astype(np.float32)
 
 
 def _lineup(seen: Visits, errors: _Errors, records: Trajectories, unit: np.ndarray) -> Lineup:
-    events, has = _events(records, unit)
+    records = records.spread(MOST_POINTS)
+    unit = np.repeat(unit, records.lengths)
+    event = ragged.mix(records.time_us, records.latitude.view(np.int64), records.longitude.view(np.int64))
     seen = errors.expected(seen)
-    near = nearest(errors.vectors(events), errors.vectors(seen), NEIGHBOURS)
-    likelihood = errors.likelihood(seen, events, near).astype(np.float32)
+    points = _nearest_events(records, event, seen, errors)
+    likelihood = (errors.likelihood(seen, Visits.of(records, points.ravel())) * (points >= 0)).astype(np.float32)
+    events = ragged.distinct(event[points].ravel())
+    near = np.searchsorted(events, event[points])
+    has = _units_by_event(event, unit, ragged.find(events, event) < len(events))
     visit = np.repeat(np.arange(len(near)), NEIGHBOURS)
-    by_unit = (
-        sparse.csr_array((likelihood.ravel(), (visit, np.maximum(near, 0).ravel())), (len(near), has.shape[0])) @ has
-    )
+    by_unit = sparse.csr_array((likelihood.ravel(), (visit, near.ravel())), (len(near), has.shape[0])) @ has
     shares = sparse.diags_array(1 / np.maximum(by_unit.sum(1), TAIL_SHARE)) @ by_unit
     by_visit = [shares[number::VISITS] for number in range(VISITS)]
     evidence: sparse.csr_array = sum((each / FLOORS[0]).log1p() for each in by_visit)
@@ -134,7 +150,7 @@ def _lineup(seen: Visits, errors: _Errors, records: Trajectories, unit: np.ndarr
     question = np.repeat(np.arange(len(candidates)), CANDIDATES)
     share = np.stack([each[question, candidates.ravel()].reshape(candidates.shape) for each in by_visit])
     joint = [np.log1p(share / floor).sum(0) for floor in FLOORS]
-    log_points = np.log(has.sum(0))[candidates]
+    log_points = np.log(_units_by_event(event, unit, np.isin(unit, candidates)).sum(0).clip(1)[candidates])
     features = [*joint, np.log1p(share.max(0) / FLOORS[0]), share.sum(0), (share > FLOORS[0]).sum(0), log_points]
     return Lineup(candidates, np.stack(features, -1, dtype=np.float32), {"the nearest points": joint[0]})
 

@@ -26,12 +26,16 @@ def _ends(records: Trajectories, points: np.ndarray, meters: float, seconds: flo
 
 def _clear_partner(among: np.ndarray, wanted: np.ndarray, among_rows: np.ndarray, own_rows: np.ndarray) -> np.ndarray:
     """For each wanted end, the other record's end that is near it and has no rival, or -1."""
-    found = nearest(among, wanted, 3, reach=RIVAL_RATIO + 1)
-    gaps = np.linalg.norm(among[found] - wanted[:, None], axis=-1)
-    gaps[(found < 0) | (among_rows[found] == own_rows[:, None])] = np.inf
+    found = nearest(among, wanted, 3, reach=RIVAL_RATIO + 0.5)  # The search is approximate.
+    asked = np.flatnonzero(found[:, 0] >= 0)
+    found = found[asked]
+    gaps = np.linalg.norm(among[found] - wanted[asked, None], axis=-1)
+    gaps[(found < 0) | (among_rows[found] == own_rows[asked, None])] = np.inf
     best, rival = np.sort(gaps, 1).T[:2]
     is_clear = (best <= 1) & (rival > RIVAL_RATIO * best)
-    return np.where(is_clear, found[np.arange(len(found)), gaps.argmin(1)], -1)
+    partner = np.full(len(wanted), -1)
+    partner[asked[is_clear]] = found[is_clear, gaps[is_clear].argmin(1)]
+    return partner
 
 
 def chained(records: Trajectories, distortion: Distortion) -> Integer[np.ndarray, " records"]:

@@ -1,8 +1,11 @@
 """What speaks for each known person as the maker of some records. The plain linkers are single clues."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Float, Integer
 from scipy import sparse, spatial
 
@@ -51,25 +54,29 @@ def _log_ratios(visits: sparse.csr_array, points: np.ndarray) -> sparse.csr_arra
     return table
 
 
-def _visits(key: np.ndarray, keys: int, known: Trajectories, people: int) -> sparse.csr_array:
+def _visits(key: np.ndarray, keys: int, user: np.ndarray, people: int) -> sparse.csr_array:
     is_asked = key < keys
-    entries = key[is_asked], known.user_index[is_asked]
-    return sparse.csr_array((np.ones(is_asked.sum(), np.float32), entries), (keys, people))
+    return sparse.csr_array((np.ones(is_asked.sum(), np.float32), (key[is_asked], user[is_asked])), (keys, people))
+
+
+def _points_of_people(known: Trajectories, people: int) -> np.ndarray:
+    return np.bincount(known.user, known.lengths, people)
 
 
 def _same_value(
     of_known: np.ndarray, known: Trajectories, asked: np.ndarray, queries: Trajectories, people: int
 ) -> Clue:
     values, key = np.unique(asked, return_inverse=True)
-    visits = _visits(ragged.find(values, of_known), len(values), known, people)
-    return Clue(key, queries.offsets, _log_ratios(visits, np.bincount(known.user_index, minlength=people)))
+    key_of_known = pc.index_in(of_known, pa.array(values)).fill_null(len(values)).to_numpy()
+    visits = _visits(key_of_known, len(values), known.user_index, people)
+    return Clue(key, queries.offsets, _log_ratios(visits, _points_of_people(known, people)))
 
 
 def _merged(trips: Trajectories, meters: float) -> tuple[np.ndarray, spatial.KDTree]:
     """Each point's place, and the places, each at the mean of its points."""
-    place = np.unique(grid.cell_index(trips.latitude, trips.longitude, meters), return_inverse=True)[1]
-    sums = [np.bincount(place, axis) for axis in grid.earth_centered_meters(trips.latitude, trips.longitude)]
-    return place, spatial.KDTree(np.stack(sums, -1) / np.bincount(place)[:, None], balanced_tree=False)
+    place = pc.dictionary_encode(grid.cell_index(trips.latitude, trips.longitude, meters)).indices.to_numpy()
+    degrees = (np.bincount(place, axis) / np.bincount(place) for axis in (trips.latitude, trips.longitude))
+    return place, spatial.KDTree(grid.earth_centered_meters(*degrees).T, balanced_tree=False)
 
 
 def _kernel(known: Trajectories, queries: Trajectories, meters: float, people: int) -> Clue:
@@ -80,8 +87,8 @@ def _kernel(known: Trajectories, queries: Trajectories, meters: float, people: i
     weights = sparse.csr_array(
         (np.exp(-2 * near["v"] / meters, dtype=np.float32), (near["i"], near["j"])), (asked.n, places.n)
     )
-    visits = weights @ _visits(place, places.n, known, people)
-    return Clue(key, queries.offsets, _log_ratios(visits, np.bincount(known.user_index, minlength=people)))
+    visits = weights @ _visits(place, places.n, known.user_index, people)
+    return Clue(key, queries.offsets, _log_ratios(visits, _points_of_people(known, people)))
 
 
 def _by_record(users: np.ndarray, values: np.ndarray, people: int) -> Clue:
@@ -107,24 +114,21 @@ def of_linker(scores: Scores, people: int) -> Clue:
     return _by_record(scores.users, np.logaddexp(0, scores.log_probability - floor), people)
 
 
-def _values(trips: Trajectories, distortion: Distortion, timezone: str) -> dict[str, np.ndarray]:
+def _values(trips: Trajectories, distortion: Distortion, timezone: str) -> Iterator[tuple[str, np.ndarray]]:
     """That a query's point may share with known ones."""
-    moment = trips.time_us // max(
-        clock.SECOND_US, round(JITTERS_PER_MOMENT * distortion.jitter_seconds * clock.SECOND_US)
-    )
+    for number, codes in enumerate(trips.extras_at(np.arange(len(trips.cell))).T):
+        yield f"extra column {number}", codes
+    moment_us = max(clock.SECOND_US, round(JITTERS_PER_MOMENT * distortion.jitter_seconds * clock.SECOND_US))
+    yield TIME_JOIN, trips.time_us // moment_us
+    yield "time and cell", ragged.mix(trips.time_us // moment_us, trips.cell)
+    yield "cell", trips.cell
     day, hour = np.divmod(clock.local_us(trips.time_us, timezone) // clock.HOUR_US, 24)
+    yield "day", day
+    yield "hour", hour
     area = trips.on_grid(max(LEAST_AREA_METERS, 2 * distortion.noise_meters)).cell
-    extras = trips.extras_at(np.arange(len(area))).T
-    return {f"extra column {number}": codes for number, codes in enumerate(extras)} | {
-        TIME_JOIN: moment,
-        "time and cell": ragged.mix(moment, trips.cell),
-        "cell": trips.cell,
-        "day": day,
-        "hour": hour,
-        "day and area": ragged.mix(day, area),
-        "month and area": ragged.mix(day // 30, area),
-        "hours and area": ragged.mix(hour // 3, area),
-    }
+    yield "day and area", ragged.mix(day, area)
+    yield "month and area", ragged.mix(day // 30, area)
+    yield "hours and area", ragged.mix(hour // 3, area)
 
 
 def plain_clues(
@@ -136,11 +140,8 @@ def plain_clues(
     timezone: str,
 ) -> dict[str, Clue]:
     """`known` are trips as they are expected to be published, and `known_records` those of them that were."""
-    of_known = _values(known, distortion, timezone)
-    clues = {
-        name: _same_value(of_known[name], known, asked, queries, people)
-        for name, asked in _values(queries, distortion, timezone).items()
-    }
+    values = zip(_values(known, distortion, timezone), _values(queries, distortion, timezone), strict=True)
+    clues = {name: _same_value(of_known, known, asked, queries, people) for (name, of_known), (_, asked) in values}
     clues[CELLS] = _same_value(known_records.cell, known_records, queries.cell, queries, people)
     if queries.has_coordinates:
         meters = max(LEAST_KERNEL_METERS, distortion.noise_meters)

@@ -1,7 +1,7 @@
 """From raw data and a release, of records with their key or of counts, to the risk."""
 
 import dataclasses
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,10 +19,11 @@ from tulse_jax.privacy.judging import (
     table_attacks,
 )
 from tulse_jax.privacy.judging.case import Case
+from tulse_jax.privacy.judging.distortion import Distortion
 from tulse_jax.privacy.judging.outcome import Outcome
 from tulse_jax.privacy.judging.published import Published
 from tulse_jax.privacy.judging.table import Table
-from tulse_jax.privacy.results import ATTACKERS, Learned, ReleaseResult, TableResult
+from tulse_jax.privacy.results import ATTACKERS, Learned, ReleaseResult, TableResult, Usefulness
 from tulse_jax.privacy.sample import Sample
 from tulse_jax.privacy.tally import Counts, Tally
 from tulse_jax.privacy.usefulness import Movement, Planner
@@ -58,6 +59,20 @@ def _homes(real: Case, chain: np.ndarray | None) -> tuple[Outcome, float | None]
     return stranger.outcome(real, as_published, true_home), stranger.median_error_meters(real, by_pseudonym, true_home)
 
 
+def _naming_and_homes(real: Case, linkers: Linkers, beside: Executor) -> tuple:
+    """Releases that differ only in their dummies fare alike."""
+    if (digest := real.published.digest()) not in linkers.results:
+        chain = chains.chained(real.published.records, real.distortion) if real.published.pseudonym is None else None
+        homes = beside.submit(_homes, real, chain)
+        linkers.results[digest] = linkage.attack_all(real, linkers, chain), homes.result()
+    return linkers.results[digest]
+
+
+def _worth(published: Published, learned: Distortion, planner: Planner, trips_kept: float) -> tuple[Usefulness, list]:
+    movement = Movement.of_records(published.records, learned.zones, learned.periods, planner.purpose)
+    return planner.usefulness(movement, trips_kept), movement.busiest_flows()
+
+
 def _learned(case: Case) -> Learned:
     as_published = case.as_published
     return Learned(
@@ -71,14 +86,16 @@ def _learned(case: Case) -> Learned:
 def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Planner, seed: int) -> Judgement:
     """`raw` is in order of user, and `linkers` were trained on it. At least one record has a known source."""
     case = Case.of(raw, published, planner.purpose, linkers.attacker.sample, seed)
-    real = case.without_dummies()
-    chain = chains.chained(real.published.records, case.distortion) if published.pseudonym is None else None
+    learned = case.as_published
+    trips_removed = max(0.0, 1 - np.count_nonzero(~published.is_dummy) / len(raw))
     # The products are small, and between them BLAS's idle threads would spin on the cores that the linker needs.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
         singling_out = beside.submit(_singling_out, case)
-        homes = beside.submit(_homes, real, chain)
-        same_period, past = linkage.attack_all(real, linkers, chain)
-    found_homes, home_error_meters = homes.result()
+        worth = beside.submit(_worth, published, learned, planner, 1 - trips_removed)
+        (same_period, past), (found_homes, home_error_meters) = _naming_and_homes(
+            case.without_dummies(), linkers, beside
+        )
+    measures, flows = worth.result()
 
     outcomes = singling_out.result() | {"stranger": found_homes}
     if same_period:
@@ -87,9 +104,6 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
         outcomes["past"] = past.outcome
     outcomes = {name: outcomes[name].among(case.is_tested) for name in ATTACKERS if name in outcomes}
     linked = Hits.join([fold.hits for fold in same_period]) if same_period else None
-    learned = case.as_published
-    movement = Movement.of_records(published.records, learned.zones, learned.periods, planner.purpose)
-    trips_removed = max(0.0, 1 - np.count_nonzero(~published.is_dummy) / len(raw))
     result = ReleaseResult(
         exposed=risk.most_exposed(outcomes),
         attackers={name: risk.of_attacker(outcome) for name, outcome in outcomes.items()},
@@ -103,8 +117,8 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
         points_removed=max(0.0, 1 - len(published.records.cell) / len(raw.cell)),
         trips_removed=trips_removed,
         learned=_learned(case),
-        usefulness=planner.usefulness(movement, 1 - trips_removed),
-        flows=movement.busiest_flows(),
+        usefulness=measures,
+        flows=flows,
     )
     return Judgement(result, outcomes)
 

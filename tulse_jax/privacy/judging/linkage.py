@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from typing import Self
 
@@ -48,21 +47,23 @@ class Material:
         expected = case.distortion.expected(linkers.trips)
         return cls(case, *(as_linker_input(each, linkers.preparing) for each in (expected, case.published.records)))
 
-    def round(self, holdout: Holdout, fitted: Fitted, is_asked: np.ndarray) -> Round:
+    def round(self, holdout: Holdout, fitted: Fitted, is_asked: np.ndarray | None = None) -> Round:
+        """With `is_asked`, of those records alone."""
         case = self.case
-        rows = np.flatnonzero(case.published.is_from(holdout.tested) & is_asked)
+        rows = np.flatnonzero(case.published.is_from(holdout.tested))
+        rows = rows if is_asked is None else rows[is_asked[rows]]
         known = self.trips.take(holdout.known)
         known_records = self.records.take(case.published.is_from(holdout.known))
         queries = self.records.take(rows)
         found = clues.plain_clues(
             known, known_records, queries.spread(PACK_POINTS), case.distortion, case.people, case.timezone
         )
-        if fitted.takes_gallery and not case.is_tested.all():
+        if not fitted.takes_gallery or case.is_tested.all():
+            scores = score_all(fitted.with_gallery(known), queries, case.people)
+        else:
             likeliest = suspects.shortlist(found, case.published.pseudonym_or_owner[rows])
             shortlist = np.union1d(likeliest, known.user[[0, -1]])  # The clues may point to nobody.
             scores = _among_some(fitted, known.take(np.isin(known.user, shortlist)), queries)
-        else:
-            scores = score_all(fitted.with_gallery(known), queries, case.people)
         found[clues.LINKER] = clues.of_linker(scores, case.people)
         return Round(rows, queries.user, np.bincount(known.user, minlength=case.people), found)
 
@@ -145,7 +146,7 @@ def attack(material: Material, trained: TrainedLinker, chain: np.ndarray | None 
         none = np.zeros(0, int)
         unnamed = Hits(none, none, none, tested_people, np.full(len(tested_people), -1))
         return Linked(unnamed, Outcome(np.zeros(case.people), np.zeros(case.people), "none"))
-    practice = [material.round(each, trained.fitted, is_asked) for each in _affordable(material, trained.rehearsals)]
+    practice = [material.round(each, trained.fitted) for each in _affordable(material, trained.rehearsals)]
     test = material.round(trained.holdout, trained.fitted, is_asked)
 
     def by(grouping: Grouping) -> tuple[Grouping, Named]:
@@ -153,7 +154,7 @@ def attack(material: Material, trained: TrainedLinker, chain: np.ndarray | None 
             test, practice, grouping, case.distortion.noise_meters > clues.LEAST_KERNEL_METERS
         )
 
-    is_one_each = len(np.unique(pseudonym)) == len(np.unique(published.owner))
+    is_one_each = np.count_nonzero(np.bincount(pseudonym)) == np.count_nonzero(np.bincount(published.owner))
     single = by(Grouping(np.arange(len(published))))
     pooled = by(Grouping(pseudonym, is_pseudonym=True, is_one_for_each_person=is_one_each))
     ways = {"single trips": single} if published.pseudonym is None else {"pseudonyms": pooled}
@@ -185,14 +186,9 @@ def _over_assessable(linked: Linked, holdout: Holdout, raw: Trajectories) -> Lin
 
 def attack_all(case: Case, linkers: Linkers, chain: np.ndarray | None) -> tuple[list[Linked], Linked | None]:
     """With other trips from the same period, in each fold, and with the past."""
-    published = case.published
-    content = [published.signature, published.source, published.pseudonym_or_owner]
-    digest = hashlib.sha256(np.array(content).tobytes()).digest()
-    if digest not in linkers.results:  # Releases that differ only in their dummies are linked alike.
-        material = Material.of(case, linkers)
-        same_period = [
-            _over_assessable(attack(material, _adapted(material, linkers, each), chain), each.holdout, case.raw)
-            for each in linkers.same_period
-        ]
-        linkers.results[digest] = same_period, attack(material, linkers.past, chain) if linkers.past else None
-    return linkers.results[digest]
+    material = Material.of(case, linkers)
+    same_period = [
+        _over_assessable(attack(material, _adapted(material, linkers, each), chain), each.holdout, case.raw)
+        for each in linkers.same_period
+    ]
+    return same_period, attack(material, linkers.past, chain) if linkers.past else None

@@ -32,7 +32,8 @@ def _in_sample(found: Search) -> np.ndarray:
     """How many of each candidate's records the attacker's sample holds. It never holds the target."""
     everyone = np.arange(found.owners.shape[1])
     sample_of = sparse.csr_array((np.ones(len(everyone)), (everyone, everyone % SAMPLES)), (len(everyone), SAMPLES))
-    return (found.owners @ sample_of).toarray()[found.candidates, (found.person[:, None] + 1) % SAMPLES]
+    groups, group = np.unique(found.candidates, return_inverse=True)
+    return (found.owners[groups] @ sample_of).toarray()[group, (found.person[:, None] + 1) % SAMPLES]
 
 
 def _evidence(found: Search, fit: np.ndarray, records: np.ndarray, people: int) -> Float[np.ndarray, "{people} 5"]:

@@ -1,17 +1,21 @@
 """The nearest vectors, among all at once or a piece at a time."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, Integer
 from scipy import spatial
 
 from tulse_jax.core import ragged
 
-LEAF_SIZE = 24
+FEW_QUESTIONS_RATIO = 20
+QUICK_TO_BUILD: dict[str, Any] = {"leafsize": 128, "compact_nodes": False}
+"""With few questions, building the tree takes longer than searching it."""
 
 
 def _without_crowds(vectors: np.ndarray, count: int) -> np.ndarray:
     """The first so many rows with each value. A tree cannot split equal vectors, and would search them one by one."""
-    key = ragged.mix(*np.ascontiguousarray(vectors.T, np.float64).view(np.int64))
+    key = np.einsum("ij,j", vectors, np.random.default_rng(0).normal(size=vectors.shape[1]))
     ordered = np.sort(key)
     crowded = ragged.distinct(ordered[count:][ordered[count:] == ordered[:-count]])
     rows = np.flatnonzero(ragged.find(crowded, key) < len(crowded))
@@ -28,7 +32,8 @@ def nearest(
 ) -> Integer[np.ndarray, "questions {count}"]:
     """The rows nearest to each wanted vector, nearest first, and -1 where too few are within reach."""
     rows = _without_crowds(among, count)
-    tree = spatial.KDTree(among[rows], LEAF_SIZE, balanced_tree=False)
+    shape = QUICK_TO_BUILD if len(rows) > FEW_QUESTIONS_RATIO * len(wanted) else {}
+    tree = spatial.KDTree(among.take(rows, 0), balanced_tree=False, **shape)
     found = tree.query(wanted, count, eps=0.2, distance_upper_bound=reach, workers=-1)[1].reshape(len(wanted), count)
     return ragged.take_or(rows, found, missing=-1)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from typing import Self
 
 import numpy as np
@@ -59,6 +60,9 @@ class Published:
     def twin_group(self) -> Integer[np.ndarray, " records"]:
         """0, 1, ... with one number for identical records."""
         return np.unique(self.signature, return_inverse=True)[1]
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(np.array([self.signature, self.source, self.pseudonym_or_owner]).data).digest()
 
     def is_from(self, trips: Bool[np.ndarray, " trips"]) -> Bool[np.ndarray, " records"]:
         return (self.source >= 0) & trips[self.source]

@@ -46,7 +46,8 @@ def _suspects(clues: Mapping[str, Clue], bags: Mapping[str, sparse.csr_array], i
     if len(is_known) <= MOST_SUSPECTS:
         return np.flatnonzero(is_known)
     blend = _blend(clues, bags)
-    return np.intersect1d(best_columns(blend, MOST_SUSPECTS // blend.shape[0]), np.flatnonzero(is_known))
+    best = np.unique(best_columns(blend, MOST_SUSPECTS // blend.shape[0]))
+    return best[ragged.take_or(is_known, best, missing=False)]
 
 
 def _piece(

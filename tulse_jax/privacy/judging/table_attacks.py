@@ -15,6 +15,7 @@ from tulse_jax.privacy.judging.ranker import Attempts
 from tulse_jax.privacy.judging.table import Table
 
 SAMPLES_DRAWN = 128
+SAMPLES_AT_ONCE = 16
 MOST_DRAWS = 16
 ENTRIES = 250_000
 """In small data each person is asked about several times, which narrows the interval."""
@@ -63,12 +64,13 @@ class _Questions:
         sample = random.integers(SAMPLES_DRAWN, size=people * draws)[question]
         rows, place = np.unique(row, return_inverse=True)
         added = table.added[:, rows]
-        members = sparse.csr_array(samples, dtype=float)
 
         def in_sample(by_person: sparse.csr_array, of_target: np.ndarray | int) -> np.ndarray:
-            sums = members @ by_person
-            sums.sum_duplicates()  # Or else each look-up would scan its row.
-            return np.maximum(sums[sample, place] - of_target * samples[sample, tested[question % people]], 0)
+            sums = np.empty(len(row))
+            for first in range(0, SAMPLES_DRAWN, SAMPLES_AT_ONCE):
+                some = np.flatnonzero((first <= sample) & (sample < first + SAMPLES_AT_ONCE))
+                sums[some] = (samples[first : first + SAMPLES_AT_ONCE] @ by_person)[sample[some] - first, place[some]]
+            return np.maximum(sums - of_target * samples[sample, tested[question % people]], 0)
 
         sums = in_sample(added.sign(), 1), in_sample(added, own), in_sample(added.power(2), own**2)
         return cls(people, draws, question, row, own, table.worlds(row, own, random), *sums)
