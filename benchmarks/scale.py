@@ -32,7 +32,9 @@ CHAINS = (
 
 @dataclasses.dataclass(frozen=True)
 class Scale(Settings):
-    cases: str = setting("prepare,protect,streaming,many_users,evidence", "With commas between; also geolife.")
+    cases: str = setting(
+        "prepare,protect,streaming,many_users,evidence", "With commas between; also geolife and audit."
+    )
     geolife: str | None = setting(None, "GeoLife's folder, for that case.")
     millions: int = setting(100, "Points to prepare and protect, in millions. A tenth is prepared too.", least=1)
     chains: str = setting(" ".join(CHAINS), "Values of --mechanism to protect with, with spaces between.")
@@ -148,9 +150,15 @@ def evidence(scratch: Path, _: Scale) -> None:
     say(f"Link {linked:,} trajectories", measured, f"; {linked / measured[0]:,.0f} a second, indexing included")
 
 
+def audit(scratch: Path, _: Scale) -> None:
+    city = scratch / "city.parquet"
+    measure("launch.simulate", output=city, users=100_000, points_per_user=100)
+    say("Audit 100,000 people", measure("launch.audit", input=city, workdir=scratch / "audit"))
+
+
 def job(options: Options) -> None:
     settings = options.pick(Scale)
-    cases = {each.__name__: each for each in (prepare, protect, geolife, streaming, many_users, evidence)}
+    cases = {each.__name__: each for each in (prepare, protect, geolife, streaming, many_users, evidence, audit)}
     for case in settings.cases.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             cases[case](Path(scratch), settings)

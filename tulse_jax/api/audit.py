@@ -188,7 +188,7 @@ def audit(
         zones: A GeoJSON file of polygons, in place of those.
         period_hours: The periods at which it should be useful. Under 24, times of a weekday or a weekend.
         keep: Further columns to publish. Those that a release shares with the data are found.
-        tested_people: Test a random sample, against everybody. Unset: all of up to 3,000, or else 400.
+        tested_people: Test a random sample, against everybody. Unset: all, or 400 in large data.
         folds: Each trip is held out once, in one of this many folds (4).
         protections: Also try the protections, which takes most of the time (True, unless there is a release).
         attacker: A linker's name, "module:Class", or a class or an instance of your own. Unset: the evidence linker.

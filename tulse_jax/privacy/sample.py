@@ -12,7 +12,9 @@ from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.privacy.recommendation import least_people
 from tulse_jax.privacy.settings import AuditSettings
 
-MOST_TESTED_WHOLE = 3000
+MANY_PEOPLE = 3000
+MANY_POINTS = 1_000_000
+"""It takes more than both to make the audit sample by itself."""
 LEAST_TESTED = 400
 TESTED_OVER_LEAST = 5
 """Times the fewest people who could show a release to be within the holder's limit."""
@@ -42,7 +44,8 @@ class Sample:
         """None where everybody is tested."""
         people = trips.user_count
         usual = max(LEAST_TESTED, TESTED_OVER_LEAST * least_people(settings.max_risk))
-        size = settings.tested_people or (usual if people > MOST_TESTED_WHOLE else people)
+        is_large = people > MANY_PEOPLE and len(trips.cell) > MANY_POINTS
+        size = settings.tested_people or (usual if is_large else people)
         if size >= people:
             return None
         everybody = np.arange(people)
