@@ -162,10 +162,11 @@ class Planner:
         flows = in_time(movement.flows, periods.of).spread(0, own_zones).spread(1, own_zones)
         pairs = flows.by(0, 1)
         meters = grid.distance_meters(*map(zones.centers, pairs.keys.T))
-        times = Weights(movement.visits.keys[:, 1:], movement.visits.values)
+        visits = movement.visits
+        times = visits.by(1) if movement.periods else Weights(visits.keys[:, 1:], visits.values)
         return _Maps(
             flows,
-            places=in_time(movement.visits, periods.of).spread(0, own_zones),
+            places=in_time(visits, periods.of).spread(0, own_zones),
             hours=in_time(times, functools.partial(clock.hour_of_day, timezone=periods.timezone)),
             lengths=Weights.summed(np.searchsorted(LENGTH_EDGES_METERS, meters)[:, None], pairs.values),
         )

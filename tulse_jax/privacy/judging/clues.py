@@ -48,10 +48,10 @@ class Clue(NamedTuple):
 
 def _log_ratios(visits: sparse.csr_array, points: np.ndarray) -> sparse.csr_array:
     """From [keys, people]. Each person's rate is mixed with the crowd's."""
-    table = visits.astype(np.float32)
-    crowd_rate = np.repeat(visits.sum(1) / max(points.sum(), 1), np.diff(table.indptr))
-    table.data[:] = np.log1p((1 / CROWD_SHARE - 1) * table.data / points[table.indices] / crowd_rate)
-    return table
+    crowd_rate = (visits.sum(1) / max(points.sum(), 1)).astype(np.float32)
+    ratio = visits.data / points.astype(np.float32)[visits.indices]
+    ratio /= np.repeat(crowd_rate / (1 / CROWD_SHARE - 1), np.diff(visits.indptr))
+    return sparse.csr_array((np.log1p(ratio, out=ratio), visits.indices, visits.indptr), visits.shape)
 
 
 def _visits(key: np.ndarray, keys: int, user: np.ndarray, people: int) -> sparse.csr_array:

@@ -27,6 +27,9 @@ def _bags(clue: Clue, group: np.ndarray) -> sparse.csr_array:
 
 
 def _blend(clues: Mapping[str, Clue], bags: Mapping[str, sparse.csr_array]) -> sparse.csr_array:
+    """A time that thousands share points to nobody, and would fill the product."""
+    is_telling = np.diff(clues[TIME_JOIN].table.indptr) <= MOST_SUSPECTS
+    bags = {**bags, TIME_JOIN: bags[TIME_JOIN] @ sparse.diags_array(is_telling, dtype=np.float32)}
     return sum(weight * (bags[name] @ clues[name].table) for name, weight in BLEND.items() if name in clues)
 
 
