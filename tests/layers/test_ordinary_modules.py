@@ -47,13 +47,16 @@ def test_reverse_and_forward_mode_agree_with_finite_differences_for_weights_and_
     loss, variables = loss_and_variables
     gradients = jax.jit(jax.grad(loss, (0, 1)))(variables, POINTS)
     slope_of = jax.jit(lambda direction: jax.jvp(loss, (variables, POINTS), direction)[1])
-    drawn = jax.tree.map(lambda array: RANDOM.normal(size=array.shape).astype(np.float32), gradients)
+    random = np.random.default_rng(1)
+    drawn = jax.tree.map(lambda array: random.normal(size=array.shape).astype(np.float32), gradients)
     zeros = optax.tree.zeros_like(drawn)
     for direction in ((drawn[0], zeros[1]), (zeros[0], drawn[1])):
-        ahead, behind = (jax.jit(loss)(*optax.tree.add_scale((variables, POINTS), h, direction)) for h in (3e-4, -3e-4))
+        with jax.enable_x64():  # In float32, rounding would be a tenth of the difference.
+            wide = optax.tree.cast((variables, POINTS), np.float64)
+            ahead, behind = (float(jax.jit(loss)(*optax.tree.add_scale(wide, h, direction))) for h in (1e-5, -1e-5))
         slope = float(slope_of(direction))
         assert slope == pytest.approx(float(optax.tree.vdot(gradients, direction)), rel=1e-3)
-        assert slope == pytest.approx(float(ahead - behind) / 6e-4, rel=0.05, abs=0.02)
+        assert slope == pytest.approx((ahead - behind) / 2e-5, rel=0.01, abs=1e-3)
         assert abs(slope) > 1e-3
 
 

@@ -37,7 +37,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 )
 def test_a_baseline_learns_and_links_after_loading(variant, city, tmp_path):
     [row] = tulse_jax.compare(
-        city, tmp_path, models=variant, preset=TINY | {"units": 16, "epochs": 8, "dropout": 0.1}
+        city, tmp_path, models=variant, preset=TINY | {"units": 16, "epochs": 20, "dropout": 0.1}
     ).to_pylist()
     assert row["acc@1"] > 2 / 12
     [run] = (tmp_path / "runs").iterdir()
