@@ -39,7 +39,7 @@ def shortlist(clues: Mapping[str, Clue], pseudonym: Integer[np.ndarray, " record
     found = []
     for group in groupings:
         bags = {name: _bags(clues[name], group) for name in BLEND if name in clues}
-        for rows in ragged.pieces(group.max() + 1, MOST_SUSPECTS // SUSPECTS_OF_GROUP):
+        for rows in ragged.pieces(int(group.max()) + 1, MOST_SUSPECTS // SUSPECTS_OF_GROUP):
             blend = _blend(clues, {name: bag[rows] for name, bag in bags.items()})
             found.append(best_columns(blend, SUSPECTS_OF_GROUP).ravel())
     return np.unique(np.concatenate(found))
