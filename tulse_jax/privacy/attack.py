@@ -55,8 +55,13 @@ class Hits:
     def among(self, is_tested: Bool[np.ndarray, " everybody"]) -> Hits:
         trips = is_tested[self.trip_user]
         people = is_tested[self.person]
-        of_trips = (each[trips] for each in (self.trip, self.trip_user, self.trip_named))
-        return Hits(*of_trips, self.person[people], self.person_named[people])
+        return Hits(
+            self.trip[trips],
+            self.trip_user[trips],
+            self.trip_named[trips],
+            self.person[people],
+            self.person_named[people],
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Hits]) -> Hits:

@@ -223,7 +223,7 @@ class Auditor:
             recommended = self._recommended(tests, protections + candidates, steps)
         findings = Findings(
             chosen={"kind": kind.name, "cell_meters": self._preparing.cell_meters, "folds": settings.folds},
-            sample=sample and {"people": sample.size, "for_counts": sample.size_for_counts},
+            sample={"people": sample.size, "for_counts": sample.size_for_counts} if sample else None,
             unicity=risk.unicity(real, real.user, np.random.default_rng(settings.seed)),
             same_period=self._same_period(folds) if folds else None,
             past_only=self._past_only(past) if past else None,

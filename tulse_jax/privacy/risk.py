@@ -160,7 +160,7 @@ def _of_release(outcomes: Mapping[str, Outcome]) -> dict[str, pa.Array]:
     names = np.array(list(outcomes))
     winners = [" ".join(names[gain >= WON_SHARE]) for gain in gains.T]
     shares = {f"release_{name}": pa.array(outcome.won, from_pandas=True) for name, outcome in outcomes.items()}
-    is_untested = np.isnan([outcome.won for outcome in outcomes.values()]).all(0)
+    is_untested = np.all([np.isnan(outcome.won) for outcome in outcomes.values()], 0)
     return {
         "release_risk": pa.array(gains.max(0).clip(0), mask=is_untested),
         "release_won_by": pa.array(winners),
@@ -183,8 +183,9 @@ def by_user(
             is_assessed |= tried > 0
     order = [("same_period_trips_linked_share", "descending")]
     if outcomes and len(users):
-        columns |= _of_release(outcomes)
-        is_assessed |= np.array(columns["release_risk"].is_valid())
+        of_release = _of_release(outcomes)
+        columns |= of_release
+        is_assessed |= np.array(of_release["release_risk"].is_valid())
         order.insert(0, ("release_risk", "descending"))
     status = pa.array(np.where(is_assessed, "assessed", "not assessed"), pa.string())
     table = pa.table({"user": users, "status": status, "trips": np.bincount(real.user)[: len(users)]} | columns)
