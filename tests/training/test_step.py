@@ -92,9 +92,8 @@ def test_a_loop_of_unknown_length_is_told_from_a_scan():
 def test_an_accelerator_never_asks_the_host_what_comes_next(tulse, model, platform, monkeypatch):
     program = lowered(task_of(tulse, model, precision="bfloat16"), platform, monkeypatch)
     assert not re.search(r"stablehlo\.(case|if|optimization_barrier)\b|callback", program)
-    program = re.sub(
-        r"(?s)func.func private @chlo.scan.*?\n  \}", "", program
-    )  # A running sum, spelled out for export.
+    # The export spells out each running sum as a loop.
+    program = re.sub(r"(?s)func.func private @chlo.scan.*?\n  \}", "", program)
     # One scan forward and one for its gradient, however many directions there are.
     assert program.count("stablehlo.while") == loops_of_known_length(program) == 2
 

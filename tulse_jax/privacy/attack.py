@@ -94,17 +94,21 @@ class Attacker:
     context: Context
     sample: Sample | None = None
 
-    def trains_on(self, trips: Trajectories) -> Bool[np.ndarray, " trips"]:
+    @property
+    def _training_sample(self) -> Sample | None:
         """A classifier's weights belong to its users, so it must see them all."""
-        if self.sample and self.linker.fitted.takes_gallery:
-            return self.sample.is_trained_on[trips.user]
-        return np.ones(len(trips), bool)
+        return self.sample if self.linker.fitted.takes_gallery else None
+
+    def trains_on(self, trips: Trajectories) -> Bool[np.ndarray, " trips"]:
+        sample = self._training_sample
+        return sample.is_trained_on[trips.user] if sample else np.ones(len(trips), bool)
 
     def _with_context(self, known: Trajectories, threat: ThreatModel) -> tuple[Trajectories, Context]:
-        if self.sample and self.linker.fitted.takes_gallery:
-            users, known = known.renumbered()
-            return known, dataclasses.replace(self.context, threat=threat, users=len(users))
-        return known, dataclasses.replace(self.context, threat=threat)
+        context = dataclasses.replace(self.context, threat=threat)
+        if not self._training_sample:
+            return known, context
+        users, known = known.renumbered()
+        return known, dataclasses.replace(context, users=len(users))
 
     def train(
         self, trips: Trajectories, holdout: Holdout, rehearsals: Sequence[Holdout], threat: ThreatModel

@@ -33,8 +33,7 @@ def search(case: Case) -> Search:
     published = case.published
     wanted = case.some_trips_of_each(TRIPS_OF_EACH, TRIPS_IN_ALL)
     trips = Sketches.of(case.distortion.expected(case.raw.take(wanted)), case.timezone)
-    record_of_group = np.zeros(published.twin_group.max() + 1, int)
-    record_of_group[published.twin_group] = np.arange(len(published))
+    record_of_group = np.unique(published.twin_group, return_index=True)[1]
 
     def sketches(groups: np.ndarray) -> Sketches:
         return Sketches.of(published.records.take(record_of_group[groups]), case.timezone)

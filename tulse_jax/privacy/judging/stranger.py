@@ -107,7 +107,7 @@ class Guesses:
 
 def guess(case: Case, unit: Integer[np.ndarray, " published"], true_home: Float[np.ndarray, "people 2"]) -> Guesses:
     asked = np.flatnonzero(case.is_asked(unit))
-    published = case.published.take(asked)
+    published = case.published if case.is_tested.all() else case.published.take(asked)
     group = np.unique(unit[asked], return_inverse=True)[1]
     owner = np.minimum(published.owners_by(group, case.people).argmax(1), case.people - 1)
     home = true_home[owner]

@@ -47,7 +47,7 @@ def _generated(
 ) -> Trajectories:
     """Each trajectory, then k dummies with its timestamps and its number of decimals."""
     sets = real.take(np.repeat(np.arange(len(real)), k + 1))
-    degrees = sets.degrees.copy()
+    degrees = sets.degrees
     size_class = np.ceil(SIZE_CLASSES_PER_DOUBLING * np.log2(real.lengths))
     for members in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
         points = real.lengths[members].max()
@@ -55,7 +55,7 @@ def _generated(
         for rows in (members[piece] for piece in ragged.pieces(len(members), tracks_at_once)):
             lengths = real.lengths[rows]
             step_or_last = np.minimum(np.arange(points), lengths[:, None] - 1)
-            padded = real.degrees[real.offsets[rows, None] + step_or_last]
+            padded = real.degrees_at(real.offsets[rows, None] + step_or_last)
             made = generators.generate(generators.named(generator), padded, real.user[rows], k, crowd, random, lengths)
             dummies = _dummies_of(rows, k)
             used = np.arange(points) < sets.lengths[dummies, None]
@@ -67,7 +67,7 @@ def _hides_nothing(sets: Trajectories, size: int) -> Bool[np.ndarray, "sets {siz
     """The dummies that never leave their real track, or that repeat an earlier member of their set."""
     firsts = sets.offsets[:-1]
     real_point = ragged.ranges(np.repeat(firsts[::size], size), sets.lengths)
-    gap_meters = grid.distance_meters(sets.degrees, sets.degrees[real_point])
+    gap_meters = grid.distance_meters(sets.degrees, sets.degrees_at(real_point))
     stays_close = np.maximum.reduceat(gap_meters, firsts) < APART_METERS
 
     point_hashes = ragged.mix(real_point, sets.latitude.view(np.int64), sets.longitude.view(np.int64))
@@ -147,9 +147,11 @@ def _in_sets(
     moved = _dummies_of(still, k)
     lengths = sets.lengths[moved]
     points = ragged.ranges(sets.offsets[moved], lengths)
-    shifted = sets.degrees[points] + np.repeat(pool.start_degrees[partner] - sets.start_degrees[moved], lengths, axis=0)
+    shifted = sets.degrees_at(points) + np.repeat(
+        pool.start_degrees[partner] - sets.start_degrees[moved], lengths, axis=0
+    )
     on_earth = np.stack([np.clip(shifted[:, 0], -90, 90), grid.wrap_degrees(shifted[:, 1])], -1)
-    degrees = sets.degrees.copy()
+    degrees = sets.degrees
     degrees[points] = _rounded(on_earth, np.repeat(_decimals(pool)[partner], lengths))
     return sets.at(degrees)
 
