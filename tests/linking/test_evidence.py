@@ -14,8 +14,9 @@ from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
 from tulse_jax.linking.evidence import packs, training
 from tulse_jax.linking.evidence.episodes import episodes
-from tulse_jax.linking.evidence.gallery import Gallery
+from tulse_jax.linking.evidence.gallery import TRAJECTORIES_PER_ENTRY, Gallery
 from tulse_jax.linking.evidence.known import Known
+from tulse_jax.linking.evidence.linker import EvidenceScorer
 from tulse_jax.linking.evidence.marks import marks_of
 from tulse_jax.linking.evidence.statistics import View, statistic_names, statistics
 from tulse_jax.linking.threat import ThreatModel
@@ -126,17 +127,58 @@ def test_link_repeats_the_test_ranks_and_pooling_helps(model):
     assert accuracy(model, points, pool=True) > 0.9 > accuracy(model, points)
 
 
-def test_new_users_in_a_new_city_need_no_training_and_strangers_are_doubted(model, tmp_path):
+def test_new_users_in_a_new_city_need_no_training(model, tmp_path):
     tulse_jax.prepare(simulated_table(CitySettings(90, 150, city_seed=5)), tmp_path)
     known, test = (as_points(stored(tmp_path, [part])) for part in ("train", "test"))
     assert accuracy(model, test, gallery=known) > 0.25
-    gallery = known.filter(pc.less(known["user"], "simulated-000070"))
-    links = model.link(test, gallery, top_k=1)
-    stranger, doubt = (
-        pc.greater_equal(links["pseudonym"], "simulated-000070").to_numpy(),
-        links["absent_probability"].to_numpy(),
-    )
-    assert auroc(doubt[stranger], doubt[~stranger]) > 0.6
+
+
+def test_strangers_are_doubted(model):
+    known, test = (as_points(stored(model.workdir, [part])) for part in ("train", "test"))
+    links = model.link(test, known.filter(pc.less(known["user"], "simulated-000024")), top_k=1)
+    stranger = pc.greater_equal(links["pseudonym"], "simulated-000024").to_numpy()
+    doubt = links["absent_probability"].to_numpy()
+    assert auroc(doubt[stranger], doubt[~stranger]) > 0.65
+
+
+def test_under_a_temporal_split_it_is_calibrated_on_dates_after_the_gallery(this_year, monkeypatch):
+    """A newcomer's trips are trained on, however late they are."""
+    late = this_year.filter(pc.equal(pc.month(this_year["time"]), 10)).slice(0, 40)
+    newcomer = late.set_column(0, "user", pa.array(["newcomer"] * len(late), late["user"].type))
+    newcomer = newcomer.set_column(late.schema.get_field_index("latitude"), "latitude", pc.add(late["latitude"], 0.01))
+    views = []
+    packer = EvidenceScorer.packer
+    monkeypatch.setattr(EvidenceScorer, "packer", lambda *given: views.append(given[2]) or packer(*given))
+    tulse_jax.fit(pa.concat_tables([this_year, newcomer]), split="temporal", training_points=2000)
+    assert set(views[0]) == {View.LATER}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_overlap_and_company_match_a_plain_count(model, seed):
+    known = Known(dataset_in(model.workdir).load(["train"]), USERS, "UTC")
+    trips = known.trajectories
+    gallery = known.index(True).gallery
+    test = dataset_in(model.workdir).load(["test"])
+    random = np.random.default_rng(seed)
+    queries = test.take(random.choice(len(test), 20, replace=False))
+    marks = marks_of(queries, "UTC")
+    everybody = np.tile(np.arange(USERS), (len(queries.cell), 1))
+    names = ["overlap.any", "company.candidate_by_date"]
+    overlap, company = statistics(gallery, marks, everybody, np.full(len(everybody), View.DATED), names)
+
+    cells = [set(each) for each in np.split(trips.cell, trips.offsets[1:-1])]
+    _, visits = np.unique(np.stack([trips.user_index, trips.cell]), axis=1, return_inverse=True)
+    is_frequent = np.bincount(visits)[visits] > TRAJECTORIES_PER_ENTRY
+    for first, own in zip(queries.offsets, np.split(queries.cell, queries.offsets[1:-1]), strict=False):
+        summed = np.bincount(trips.user, [len(each & set(own)) / len(each | set(own)) for each in cells])
+        is_whole = ~np.isin(np.arange(USERS), trips.user_index[is_frequent & np.isin(trips.cell, own)])
+        expected = np.log((summed + 0.02) / (np.bincount(trips.user) + 3))
+        np.testing.assert_allclose(overlap[first, is_whole], expected[is_whole], atol=1e-4)
+    for point, cell in enumerate(queries.cell):
+        gaps = np.where(trips.cell == cell, np.abs(known.marks.seconds - marks.seconds[point]), 10**9)
+        nearness = max(0, 8 - np.log(gaps.min() + 30))
+        expected = nearness * (np.arange(USERS) == trips.user_index[gaps.argmin()])
+        np.testing.assert_allclose(company[point], expected, atol=1e-4)
 
 
 def test_statistics_are_found_by_their_stored_names(model):

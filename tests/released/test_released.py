@@ -2,7 +2,8 @@
 
 `0.1.0.tar.xz` is that release's comparison of `MODELS` with `SETTINGS` on a simulated city, less pictures and tables.
 Only TULSE's and TULAR's newest checkpoints are kept. `0.1.0-others.tar.xz` has the classical linkers, a temporal split,
-both detectors with their verdicts on some simulated tracks, and an audit.
+both detectors with their verdicts on some simulated tracks, and an audit. `0.1.0-evidence.tar.xz` is the evidence
+linker after one epoch on that city, with its checkpoint.
 """
 
 import json
@@ -60,6 +61,18 @@ def test_a_checkpoint_gives_the_same_model_and_trains_on(runs, tmp_path, model, 
     earlier_seconds = tulse_jax.load(run).metrics["epoch_seconds"]
     tulse_jax.compare(None, tmp_path, models=model, preset=SETTINGS, epochs=3)
     assert tulse_jax.load(run).metrics["epoch_seconds"][:-1] == earlier_seconds
+
+
+def test_an_evidence_checkpoint_keeps_its_network_however_often_it_is_resumed(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "0.1.0-evidence.tar.xz", tmp_path)
+    before = tulse_jax.load(tmp_path).fitted
+    (tmp_path / "metrics.json").unlink()
+    for epochs in (1, 2, 3):
+        model = tulse_jax.fit(None, "evidence", tmp_path, epochs=epochs)
+        assert (model.fitted.statistics, model.fitted.activation) == (before.statistics, "relu")
+        assert len(model.metrics["epoch_seconds"]) == epochs
+        is_as_before = np.array_equal(model.params["point"]["kernel"], before.params["point"]["kernel"])
+        assert is_as_before == (model.metrics["best_epoch"] == 1)
 
 
 def test_a_comparison_reuses_its_runs_and_says_whose_they_are(runs, tmp_path):

@@ -6,29 +6,10 @@ import numpy as np
 
 from tulse_jax.core.records import ITEM, Arrays, to_arrays
 from tulse_jax.data.shards import Dataset
+from tulse_jax.linking.evidence import early
 from tulse_jax.linking.settings import EvidenceSettings, SequenceSettings
 from tulse_jax.linking.threat import THREAT_OF_SPLIT
 from tulse_jax.training.settings import ModelSettings
-
-
-def _early_statistics() -> list[str]:
-    """The evidence network's inputs, which had no names."""
-    nearness = [f"nearness_{side}_{nth}" for nth in (1, 3, 9) for side in ("before", "after")]
-    visits = ["log_visitors", "root_share_among_users", "log_days", "log_rate_over_crowd", "root_rate"]
-    times = [*(f"daily_harmonic_{n}" for n in (1, 2, 5)), "weekend", "nearness_in_day", "nearness_in_week", *nearness]
-    scales = ("cell", "move", "spot", "street", "quarter", "district", "region")
-    groups = {scale: visits + times if scale in ("cell", "quarter") else visits for scale in scales}
-    groups["timeline"] = [
-        *nearness,
-        "coincidence",
-        *(f"distance_to_{n}" for n in ("previous", "next", "earlier", "later")),
-    ]
-    groups["spots"] = ["distance_to_nearest", "mean_distance", *(f"log_density_{n}_m" for n in (60, 600, 5000))]
-    binned = [f"{habit}_{kind}" for habit in ("length", "pause", "stride") for kind in ("over_crowd", "bin")]
-    sizes = ["log_points", "log_trajectories", "novelty", "log_silent_days"]
-    groups["habits"] = ["half_hour_over_crowd", "week_over_crowd", *binned, "speed_over_crowd", *sizes]
-    groups["query"] = ["is_dated", "is_blind", "is_first_point", "is_last_point"]
-    return [f"{group}.{name}" for group, names in groups.items() for name in names]
 
 
 def _from_version_1(arrays: Arrays) -> Arrays:
@@ -47,7 +28,7 @@ def _from_version_2(old: Arrays, method: ModelSettings, dataset: Dataset) -> Arr
         added["encoding"] = {"keys": old.get("lines", old["cells"]), "table": old["table"], "flat_grid": flat_grid}
     if isinstance(method, EvidenceSettings):
         added["threat"] = THREAT_OF_SPLIT[dataset.manifest["split"]]
-        added["statistics"] = _early_statistics()
+        added["statistics"] = early.statistic_names()
         names = ("inverse_temperature", "size_weight", "missed_shift")
         added["calibration"] = dict(zip(names, old.pop("calibration"), strict=True))
     if "sharpness" in old:

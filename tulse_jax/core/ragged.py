@@ -1,8 +1,12 @@
 """Arrays of runs laid end to end, worked on without a Python loop."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
+
+MOST_TABULATED_KEYS = 2**21
 
 
 def changes(*keys: np.ndarray) -> np.ndarray:
@@ -78,6 +82,15 @@ def find(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     if len(sorted_keys):
         index[sorted_keys.take(index, mode="clip") != keys] = len(sorted_keys)
     return index
+
+
+def finder(sorted_keys: np.ndarray, bound: int) -> Callable[[np.ndarray], np.ndarray]:
+    """`find` for keys from 0 up to a bound. Where that is small, a table answers far quicker than a search."""
+    if bound > MOST_TABULATED_KEYS:
+        return functools.partial(find, sorted_keys)
+    table = np.full(bound, len(sorted_keys), np.int32)
+    table[sorted_keys] = np.arange(len(sorted_keys))
+    return table.take
 
 
 def take_or(values: np.ndarray, index: np.ndarray, missing: float) -> np.ndarray:

@@ -93,3 +93,11 @@ def project(
 ) -> Float[Array, "*leading outputs"]:
     """It also serves as the `dot_general` of `nn.Dense`."""
     return matmul(inputs.reshape(-1, len(weights)), weights).reshape(*inputs.shape[:-1], weights.shape[1])
+
+
+def project_narrow(
+    inputs: Float[Array, "*leading inputs"], weights: Float[Array, "inputs outputs"], *_: Any, **__: Any
+) -> Float[Array, "*leading outputs"]:
+    """`project` for many rows and few weights, where transposing the rows would cost more than the product."""
+    rows = padded_to_multiple(inputs.reshape(-1, len(weights)), CPU_VECTOR_WIDTH, axis=1)
+    return (rows @ padded_to_multiple(weights, CPU_VECTOR_WIDTH, axis=0)).reshape(*inputs.shape[:-1], -1)

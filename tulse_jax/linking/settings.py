@@ -77,7 +77,9 @@ class EvidenceSettings(TrainSettings):
     candidates: int | None = setting(
         None, "Users weighed for each trajectory. Unset: 64, or 24 among more than 10,000.", least=2, most=64
     )
-    training_points: int = setting(240_000, "Points that its training asks about.", least=1000)
+    training_points: int = setting(
+        240_000, "Points that its training asks about. An epoch takes up to a sixth as many trajectories.", least=1000
+    )
 
 
 LINKERS: dict[str, tuple[str, type[ModelSettings]]] = {

@@ -1,9 +1,10 @@
 """Orbax checkpoints: whole copies of the state, which restore on any number of devices or hosts."""
 
+import contextlib
 import dataclasses
 import errno
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -22,13 +23,20 @@ FORMAT_VERSION = 2
 SPARE_BYTES = 2**20
 
 
-def _from_version_1(arrays: Any, progress: Progress) -> tuple[Any, Progress]:
+def _from_version_1(arrays: Any) -> Any:
     def laid_out(path: tuple, array: np.ndarray) -> np.ndarray:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
         return array.T if name.endswith("/transposed_kernel") else array
 
-    progress.restart_epoch()  # Its steps were counted in other batches.
-    return jax.tree.map_with_path(laid_out, arrays), progress
+    return jax.tree.map_with_path(laid_out, arrays)
+
+
+def _progress_from(version: int, stored: dict[str, Any]) -> Progress:
+    progress = Progress(**stored)
+    if version == 1:
+        progress.began_in_first_release = True
+        progress.restart_epoch()  # Its steps were counted in other batches.
+    return progress
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -103,20 +111,31 @@ class Checkpoints:
             raise InputError(f"The hosts see different checkpoints in {self._folder}. Give a --workdir that all share.")
         return self._folder / str(number) if number else None
 
+    @contextlib.contextmanager
+    def _reading(self, save: epath.Path, **items: Any) -> Iterator[tuple[int, Progress, Any]]:
+        mend = "Delete that folder, and the run resumes from the save before it."
+        with hosts.meeting(), saves.reading(save) as local, storage.damage_named(save, mend):
+            wanted = ocp.args.Composite(progress=ocp.args.JsonRestore(), **items)
+            restored = self._checkpointer.restore(local, args=wanted)
+            version = restored.progress.pop("format_version")
+            storage.refuse_newer(save, version, FORMAT_VERSION)
+            yield version, _progress_from(version, restored.progress), restored
+
+    def progress(self) -> Progress:
+        """Of the newest, without its arrays."""
+        if (save := self._newest()) is None:
+            return Progress()
+        with self._reading(save) as (_, progress, _):
+            return progress
+
     def restore(self, make_like: Callable[[], Any]) -> tuple[Any, Progress] | None:
         """The newest, if there is one. `make_like` is only traced, for the tree of the arrays."""
         if (save := self._newest()) is None:
             return None
         like = jax.eval_shape(make_like)
-        mend = "Delete that folder, and the run resumes from the save before it."
-        with hosts.meeting(), saves.reading(save) as local, storage.damage_named(save, mend):
-            items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), progress=ocp.args.JsonRestore())
-            restored = self._checkpointer.restore(local, args=items)
-            version = restored.progress.pop("format_version")
-            storage.refuse_newer(save, version, FORMAT_VERSION)
+        with self._reading(save, arrays=ocp.args.PyTreeRestore()) as (version, progress, restored):
             arrays = jax.tree.unflatten(jax.tree.structure(like), restored.arrays)
-            progress = Progress(**restored.progress)
-        return _from_version_1(arrays, progress) if version == 1 else (arrays, progress)
+        return _from_version_1(arrays) if version == 1 else arrays, progress
 
     def close(self) -> None:
         with self._writer, self._checkpointer:

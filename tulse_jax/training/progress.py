@@ -9,6 +9,7 @@ class Progress:
     step_in_epoch: int = 0
     hosts: int = 1
     in_bfloat16: bool = False
+    began_in_first_release: bool = False
     loss_so_far: float = 0.0
     seconds_so_far: float = 0.0
     best_epoch: int = 0

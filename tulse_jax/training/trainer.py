@@ -26,6 +26,13 @@ class Trainer:
     stepping_seconds: float = 0.0
     """Spent on steps here, and not by an earlier job that it resumed."""
 
+    def resumes_first_release(self) -> bool:
+        """Whether version 0.1.0 began the run, so that the network must be as it was then."""
+        if self.checkpoints is None:
+            return False
+        with contextlib.closing(Checkpoints(self.checkpoints)) as checkpoints:
+            return checkpoints.progress().began_in_first_release
+
     def run(self, task: Task) -> tuple[Variables, Progress]:
         """Start or resume. Returns the variables of the best epoch."""
         if not self.history:

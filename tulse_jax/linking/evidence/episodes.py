@@ -109,21 +109,24 @@ def scenarios(threat: ThreatModel, dates: bool) -> list[Scenario]:
     if threat.knowledge is Knowledge.PAST:
         own = future
         other = same_period
-        last_turns = 1
+        last_turns = [own]
     else:
         own = same_period
         other = future
-        last_turns = 4
-    return [own, other, own, undated, own, second_source, own, own, gone_silent] + [own] * last_turns
+        last_turns = [own, own, own, second_source]
+    return [own, other, own, undated, own, second_source, own, own, gone_silent, *last_turns]
 
 
 def _episode(
     known: Trajectories, masks: Masks, queries: np.ndarray, view: View, random: np.random.Generator
 ) -> Episode:
-    """Of a query that stays, the gallery mostly has every other point, and the query has the rest."""
+    """Of a query that stays, the gallery mostly has every other point or one end, and the query has the rest."""
     is_halved = masks.stays & masks.is_asked & (known.lengths > 1) & (random.random(len(known)) < HALVED_SHARE)
     in_halved = is_halved[known.trajectory_index]
-    withheld = in_halved & ((ragged.positions(known.lengths) + known.trajectory_index) % 2 == 0)
+    position = ragged.positions(known.lengths)
+    half = 2 * position // known.lengths[known.trajectory_index]
+    alternates, side = random.integers(2, size=(2, len(known)))[:, known.trajectory_index]
+    withheld = in_halved & (np.where(alternates, position % 2, half) == side)
     return Episode(masks.stays[known.trajectory_index] & (withheld | ~in_halved), withheld, queries, view)
 
 

@@ -1,4 +1,4 @@
-"""The known trajectories as a sparse index. Nothing here is as large as users times places."""
+"""The known trajectories as a sparse index. Nothing large here grows as users times places."""
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,9 @@ POSTING_DAYS_WEIGHT = 0.3
 LEAST_POSTING_WEIGHT = 0.05
 HABIT_PRIOR_POINTS = 20
 COVERING_DAYS = 30
+SHORTEST_BREAK_QUANTILE = 0.002
+TRAJECTORIES_PER_ENTRY = 32
+COMPANY_SECONDS = 900
 TIME_BITS = 34  # 1900 to 2100 in seconds, and as much again either way.
 
 
@@ -44,6 +47,7 @@ class Level:
         first = np.flatnonzero(starts)
         entry = np.cumsum(starts) - 1
         self.pairs = pair[first]
+        self._entry_of = ragged.finder(self.pairs, (len(self.places) + 1) * self.users)
         entry_place, entry_user = np.divmod(self.pairs, self.users)
         visits = ragged.run_lengths(starts)
         days = np.bincount(entry[starts | ragged.changes(seconds // DAY_SECONDS)])
@@ -66,7 +70,7 @@ class Level:
     def find(self, key: np.ndarray, user: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The place of each key [points], and its entry with each user [points, candidates]."""
         place = ragged.find(self.places, key)
-        return place, ragged.find(self.pairs, place[:, None] * self.users + user)
+        return place, self._entry_of(place[:, None] * self.users + user)
 
     def postings(self) -> sparse.csr_array:
         """[places + 1, users]: how strongly each place points to its most telling visitors."""
@@ -81,6 +85,43 @@ class Level:
         return sparse.csr_array((weight[listed], (place[listed], user[listed])), (len(self.places) + 1, self.users))
 
 
+class Company:
+    """Who was at each cell when, and who is often at one together with whom."""
+
+    def __init__(self, place: np.ndarray, user: np.ndarray, marks: Marks, users: int) -> None:
+        self._users = users
+        self.visits = {}
+        """Sorted stamps of cell and time, and whose they are."""
+        for name, seconds in {"date": marks.seconds, "week": marks.week_seconds}.items():
+            stamps = stamp(place, seconds)
+            order = np.argsort(stamps, kind="stable")
+            self.visits[name] = stamps[order], user[order].astype(np.int32)
+        stamps, visitor = self.visits["date"]
+        met = np.flatnonzero((np.diff(stamps) < COMPANY_SECONDS) & (np.diff(visitor) != 0))
+        pairs, meetings = np.unique(self._pair(visitor[met], visitor[met + 1]), return_counts=True)
+        self._find = ragged.finder(pairs, users**2)
+        self._meetings = _with_zero_row(meetings)
+
+    def _pair(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.minimum(one, other).astype(np.int64) * self._users + np.maximum(one, other)
+
+    def meetings(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return self._meetings[self._find(self._pair(one, other))]
+
+
+class Routes:
+    """Which cells each known trajectory has."""
+
+    def __init__(self, entry: np.ndarray, is_start: np.ndarray, entries: int) -> None:
+        count = np.count_nonzero(is_start)
+        entry, trajectory = np.divmod(ragged.distinct(entry * count + np.cumsum(is_start) - 1), count)
+        self.cells = np.bincount(trajectory)
+        # A user's home is in nearly all of theirs, so only the latest are looked up.
+        is_listed = np.cumsum(np.bincount(entry))[entry] - np.arange(len(entry)) <= TRAJECTORIES_PER_ENTRY
+        ones = np.ones(np.count_nonzero(is_listed), np.float32)
+        self.of_entry = sparse.csr_array((ones, (entry[is_listed], trajectory[is_listed])), (entries, count))
+
+
 class Gallery:
     def __init__(self, marks: Marks, user: np.ndarray, users: int) -> None:
         """The points must be in order of user and then of time."""
@@ -93,7 +134,14 @@ class Gallery:
         self.levels = {
             name: Level(key, user, marks, self.points, name in TIMED_LEVELS) for name, key in marks.keys.items()
         }
-        self.novelty = np.bincount(self.levels["cell"].pairs % users, minlength=users) / (self.points + 1)
+        cells = self.levels["cell"]
+        place, entry = cells.find(marks.keys["cell"], user[:, None])
+        self.company = Company(place, user, marks, users)
+        self.routes = Routes(entry[:, 0], marks.is_first | ragged.changes(user), len(cells.entries))
+        breaks = np.diff(marks.seconds)[marks.is_first[1:] & (np.diff(user) == 0)]
+        self.shortest_break_seconds = np.quantile(breaks, SHORTEST_BREAK_QUANTILE) if len(breaks) else 0
+        """Between two trajectories of a user, leaving out a few oddities."""
+        self.novelty = np.bincount(cells.pairs % users, minlength=users) / (self.points + 1)
         self.habits = {name: self._habit(user, marks.habits[name], name) for name in HABIT_BINS}
         self.days = np.unique(marks.seconds // DAY_SECONDS)
         self.last_seconds = marks.seconds.take(self.offsets[1:] - 1, mode="clip")

@@ -15,7 +15,7 @@ from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock
 from tulse_jax.data.parts import InMemory, Shards
 from tulse_jax.data.trajectories import Trajectories
-from tulse_jax.linking.evidence import packs, training
+from tulse_jax.linking.evidence import early, packs, training
 from tulse_jax.linking.evidence.calibration import Calibration, CandidateLogits
 from tulse_jax.linking.evidence.known import Known
 from tulse_jax.linking.evidence.marks import marks_of
@@ -38,9 +38,9 @@ ADAPTING_POINTS = 40_000
 
 
 @functools.cache
-def _program(arithmetic: str) -> Inference:
+def _program(network: EvidenceNetwork, arithmetic: str) -> Inference:
     def candidates_and_logits(weights: tuple[Variables, jax.Array], batch: Batch) -> tuple:
-        return batch["users"], EvidenceNetwork().apply(*weights, batch)
+        return batch["users"], network.apply(*weights, batch)
 
     return Inference(candidates_and_logits, arithmetic)
 
@@ -58,6 +58,11 @@ class FittedEvidence(Weights, Fitted):
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
     has_dates: bool = True
     """Whether its training data had."""
+    activation: str = early.ACTIVATION
+
+    @property
+    def network(self) -> EvidenceNetwork:
+        return EvidenceNetwork(activation=self.activation)
 
     @property
     def uses_dates(self) -> bool:
@@ -77,8 +82,8 @@ class EvidenceScorer(Scorer):
     """For each user of the index."""
 
     @classmethod
-    def of(cls, fitted: FittedEvidence, known: Known) -> EvidenceScorer:
-        return cls(fitted, known.index(fitted.uses_dates), known.original_user)
+    def of(cls, fitted: FittedEvidence, known: Known, points: np.ndarray | None = None) -> EvidenceScorer:
+        return cls(fitted, known.index(fitted.uses_dates, points), known.original_user)
 
     def scores_per_trajectory(self, users: int) -> int:
         return self.fitted.candidates
@@ -107,9 +112,8 @@ class EvidenceScorer(Scorer):
     def weigh(self, layout: list[np.ndarray], batch_of: Callable[[int], Batch]) -> CandidateLogits:
         """For the trajectories of a layout, in their own order, from the batch of each of its groups."""
         fitted = self.fitted
-        inference = _program(precision.resolve(fitted.linker.precision)).with_weights(
-            (fitted.variables, fitted.scaling)
-        )
+        inference = _program(fitted.network, precision.resolve(fitted.linker.precision))
+        inference = inference.with_weights((fitted.variables, fitted.scaling))
         outputs = jax.device_get(inference.map(batch_of, range(len(layout)), packs.THREADS))
         slots = np.concatenate(layout)
         order = np.argsort(slots[slots >= 0])
@@ -143,7 +147,14 @@ class EvidenceScorer(Scorer):
 class _Validation:
     """The validation set, or a sample of a large one. Its statistics do not depend on the weights, and are kept."""
 
-    def __init__(self, scorer: EvidenceScorer, held_out: Trajectories) -> None:
+    def __init__(self, fitted: FittedEvidence, known: Known, held_out: Trajectories) -> None:
+        threat = fitted.threat
+        earlier = None
+        if threat.knowledge is Knowledge.PAST and len(held_out):
+            # Newcomers' trips are trained on, but in the gallery they would cover dates that are to lie after it.
+            is_earlier = known.trajectories.time_us < held_out.start_us.min()
+            earlier = is_earlier if is_earlier.any() else None
+        scorer = EvidenceScorer.of(fitted, known, earlier)
         order = np.argsort(ragged.mix(held_out.start_us, held_out.cell[held_out.offsets[:-1]]))
         points = np.cumsum(np.minimum(held_out.lengths[order], packs.PACK_POINTS))
         sample = held_out.take(order[points <= VALIDATION_POINTS])
@@ -152,7 +163,6 @@ class _Validation:
         self._layout = packs.layout(sample.lengths)
         self._batches = list(map(scorer.packer(sample, scorer.views(sample)), self._layout)) if self._layout else []
         self._weight = np.ones(len(sample))
-        threat = scorer.fitted.threat
         if threat.knowledge is Knowledge.SAME_PERIOD and not threat.users_asked_equally:
             # The validation set has a few trajectories of each user, and the queries will not.
             sizes = scorer.index.gallery.trajectories[np.argsort(scorer.original_user)] + 1
@@ -195,7 +205,12 @@ class EvidenceLinker(EvidenceSettings, Linker):
         protected: Trajectories | None = None,
     ) -> FittedEvidence:
         known = Known(train.load(), context.users, context.timezone, protected)
-        names = start.statistics if start else statistic_names(known.trajectories.extra_count)
+        if start:
+            names, activation = start.statistics, start.activation
+        elif context.trainer.resumes_first_release():
+            names, activation = early.statistic_names(), early.ACTIVATION
+        else:
+            names, activation = statistic_names(known.trajectories.extra_count), EvidenceNetwork.activation
         examples = training.examples_of(
             known, context.threat, dataclasses.replace(self, dates=self.dates and context.has_dates), names
         )
@@ -208,11 +223,12 @@ class EvidenceLinker(EvidenceSettings, Linker):
             names,
             training.scaling_of(examples),
             has_dates=context.has_dates,
+            activation=activation,
         )
-        held_out = _Validation(EvidenceScorer.of(untrained, known), validation.load())
+        held_out = _Validation(untrained, known, validation.load())
         del known  # It is as large as the gallery.
 
-        task = training.task_of(examples, untrained.scaling, self, held_out.log_likelihood)
+        task = training.task_of(untrained.network, examples, untrained.scaling, self, held_out.log_likelihood)
         if start:
             task = dataclasses.replace(task, init=lambda _: start.variables)
         variables, _ = context.trainer.run(task)

@@ -13,7 +13,21 @@ from tulse_jax.data.trajectories import EXTRA, Trajectories
 
 SPOT_METERS = 8.0
 BLOCK_METERS = {"street": 400.0, "quarter": 1600.0, "district": 6400.0, "region": 25_600.0}
-HABIT_BINS = {"half_hour": 48, "week": 7 * 8, "length": 12, "pause": 20, "stride": 16, "speed": 16}
+LANE_METERS = 60.0
+HEADINGS = 4
+HABIT_BINS = {
+    "half_hour": 48,
+    "week": 7 * 8,
+    "length": 12,
+    "pause": 20,
+    "stride": 16,
+    "speed": 16,
+    "weekday": 7,
+    "start": 2 * 24 + 1,
+    "gait": 7 * 8,
+    "beat": 10 + 2,
+}
+LONGEST_BEAT_SECONDS = 200
 HARMONICS = (1, 2, 5)
 WEEKDAY_LEVEL = -0.4
 """Against 1 at the weekend, which makes the mean over a week zero."""
@@ -30,7 +44,7 @@ CURVE_STEPS_PER_DEGREE = 2**15
 @dataclasses.dataclass(frozen=True)
 class Marks:
     keys: dict[str, np.ndarray]
-    """The point's place at each scale, the move that led to it, and its value in each column that is carried over."""
+    """The point's place at each scale, the move that led to it, its lane, and its value in each carried column."""
     habits: dict[str, np.ndarray]
     """Bins that say nothing of the place."""
     curve: Integer[np.ndarray, " points"]
@@ -75,14 +89,29 @@ def _log_bin(value: np.ndarray, habit: str) -> np.ndarray:
     return np.minimum(np.log2(1 + value) * BINS_PER_OCTAVE[habit], HABIT_BINS[habit] - 1).astype(np.int8)
 
 
+def _lane(latitude: np.ndarray, longitude: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+    """A small block, and the direction in which it was entered."""
+    north, east = (np.diff(degrees, prepend=degrees[:1]) for degrees in (latitude, longitude))
+    heading = np.rint(np.arctan2(north, east) * HEADINGS / (2 * np.pi)).astype(np.int64) % HEADINGS
+    has_moved = ~is_first & ((north != 0) | (east != 0))
+    return ragged.mix(grid.cell_index(latitude, longitude, LANE_METERS), np.where(has_moved, heading, -1))
+
+
+def _beat(pause_seconds: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+    """The last digit of a short pause. It tells a receiver that records every 5 s from one that does every 2 s."""
+    return np.select([is_first, pause_seconds > LONGEST_BEAT_SECONDS], [10, 11], pause_seconds % 10)
+
+
 def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
     cell = trajectories.cell
     is_first = ragged.changes(trajectories.trajectory_index)
+    is_last = np.roll(is_first, -1)
     keys = {"cell": cell, "move": ragged.mix(cell, np.where(is_first, -1, np.roll(cell, 1)))}
     latitude = np.nan_to_num(trajectories.latitude)
     longitude = np.nan_to_num(trajectories.longitude)
     for name, meters in {"spot": SPOT_METERS, **BLOCK_METERS}.items():
         keys[name] = grid.cell_index(latitude, longitude, meters) if trajectories.has_coordinates else cell
+    keys["lane"] = _lane(latitude, longitude, is_first) if trajectories.has_coordinates else cell
     for number in range(trajectories.extra_count):
         keys[f"{EXTRA}{number}"] = np.asarray(trajectories.extras)[:, number]
     north, east = (((degrees + 180) * CURVE_STEPS_PER_DEGREE).astype(np.int64) for degrees in (latitude, longitude))
@@ -95,21 +124,25 @@ def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
     pause = np.where(is_first, 0, np.diff(seconds, prepend=seconds[:1]))
     stride_m = np.where(is_first, 0, np.linalg.norm(np.diff(position_m, prepend=position_m[:, :1]), axis=0))
     habits = {
-        "half_hour": (of_day // HALF_HOUR_SECONDS).astype(np.int8),
-        "week": (weekday * PARTS_OF_DAY + of_day * PARTS_OF_DAY // DAY_SECONDS).astype(np.int8),
+        "half_hour": of_day // HALF_HOUR_SECONDS,
+        "week": weekday * PARTS_OF_DAY + of_day * PARTS_OF_DAY // DAY_SECONDS,
         "length": _log_bin(trajectories.lengths - 1, "length")[trajectories.trajectory_index],
         "pause": _log_bin(pause, "pause"),
         "stride": _log_bin(stride_m / STRIDE_UNIT_METERS, "stride"),
         "speed": _log_bin(SPEED_UNITS_PER_METER_A_SECOND * stride_m / np.maximum(pause, 1), "speed"),
+        "weekday": weekday,
+        "start": np.where(is_first, 2 * (24 * of_day // DAY_SECONDS) + is_last, HABIT_BINS["start"] - 1),
+        "beat": _beat(pause, is_first),
     }
+    habits["gait"] = habits["pause"] // 3 * 8 + habits["stride"] // 2  # Pause and stride together, more coarsely.
     curve = _spread_bits(north) << 1 | _spread_bits(east)
     return Marks(
         keys,
-        habits,
+        {name: bins.astype(np.int8) for name, bins in habits.items()},
         curve,
         position_m,
         seconds,
         (weekday * DAY_SECONDS + of_day).astype(np.int32),
         is_first,
-        np.roll(is_first, -1),
+        is_last,
     )

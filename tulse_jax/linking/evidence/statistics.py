@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Integer
+from scipy import sparse
 
+from tulse_jax.core import ragged
 from tulse_jax.data.clock import DAY_SECONDS
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence.gallery import CYCLE_SECONDS, TIMED_LEVELS, Gallery, Level, stamp
@@ -32,6 +34,11 @@ NEAREST_SPOT_SQUARE_METERS = 4
 MEAN_SPOT_SQUARE_METERS = 100
 KERNEL_METERS = (60, 600, 5000)
 LEAST_DENSITY = 1e-3
+LOG_COMPANY_SECONDS = 8
+COMPANY_RESOLUTION_SECONDS = 30
+COMPANY_PRIOR_POINTS = 5
+LEAST_OVERLAP = 0.02
+OVERLAP_PRIOR_TRAJECTORIES = 3
 BINNED_HABITS = ("length", "pause", "stride")
 
 Named = Iterator[tuple[str, np.ndarray]]
@@ -56,6 +63,11 @@ class _Question:
     @property
     def uses_dates(self) -> Bool[np.ndarray, "points 1"]:
         return self.view != View.BLIND
+
+    @functools.cached_property
+    def found(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """At each scale, the place and the entries."""
+        return {scale: level.find(self.marks.keys[scale], self.user) for scale, level in self.gallery.levels.items()}
 
     @functools.cached_property
     def rhythm(self) -> np.ndarray:
@@ -108,7 +120,7 @@ def _times_at_place(ask: _Question, level: Level, entry: np.ndarray, has_visited
 def _visits(ask: _Question, scale: str) -> Named:
     level = ask.gallery.levels[scale]
     points = ask.gallery.points.astype(np.float32)[ask.user]
-    place, entry = level.find(ask.marks.keys[scale], ask.user)
+    place, entry = ask.found[scale]
     visits, log_days, root_share = np.moveaxis(level.entries.take(entry, 0), -1, 0)
     crowd_rate, visitors = level.crowd[place].T[..., None]
     yield "log_visitors", np.log1p(visitors)
@@ -140,7 +152,9 @@ def _timeline(ask: _Question) -> Named:
     after = np.searchsorted(gallery.stamps, wanted, "right")
     for name, nearness in _nearness(gallery.stamps, wanted, after):
         yield name, nearness * ask.uses_dates
-    log_gap = np.log1p(_gap_to_nearest(gallery.stamps, wanted, after).astype(np.float32))
+    gap = _gap_to_nearest(gallery.stamps, wanted, after)
+    yield "leaves_no_break", (gap < gallery.shortest_break_seconds) & (ask.view == View.DATED)
+    log_gap = np.log1p(gap.astype(np.float32))
     yield "coincidence", np.maximum(0, LOG_COINCIDENCE_SECONDS - log_gap) * (ask.view == View.DATED)
 
     first = gallery.offsets[ask.user]
@@ -169,6 +183,47 @@ def _density(ask: _Question) -> Named:
         yield f"log_density_{meters}_m", np.log((visits / (1 + squares / np.float32(meters**2))).sum(0) + LEAST_DENSITY)
 
 
+def _company(ask: _Question) -> Named:
+    """Who else was at the cell just then, by the date or by the time of the week alone. Couples check in together."""
+    gallery = ask.gallery
+    place, _ = ask.found["cell"]
+    times = {"date": (ask.marks.seconds, ask.view == View.DATED), "week": (ask.marks.week_seconds, True)}
+    for name, (seconds, counts) in times.items():
+        stamps, visitors = gallery.company.visits[name]
+        wanted = stamp(place, seconds)[:, None]
+        after = np.searchsorted(stamps, wanted)
+        gap = _gap_to_nearest(stamps, wanted, after)
+        visitor = visitors.take(after - (stamps.take(after, mode="clip") != wanted + gap), mode="clip")
+        log_gap = np.log(gap + COMPANY_RESOLUTION_SECONDS, dtype=np.float32)
+        nearness = np.maximum(0, LOG_COMPANY_SECONDS - log_gap) * counts
+        meetings = gallery.company.meetings(visitor, ask.user)
+        points = gallery.points[visitor].astype(np.float32) + COMPANY_PRIOR_POINTS
+        yield f"anybody_by_{name}", nearness
+        yield f"candidate_by_{name}", nearness * (visitor == ask.user)
+        yield f"companion_by_{name}", nearness * np.log1p(meetings)
+        yield f"constant_companion_by_{name}", nearness * np.sqrt(meetings / points)
+
+
+def _overlap(ask: _Question) -> Named:
+    """How far single known trajectories of the candidate have the same cells as the whole query."""
+    routes = ask.gallery.routes
+    _, entry = ask.found["cell"]
+    candidates = entry.shape[1]
+    query = np.cumsum(ask.marks.is_first) - 1
+    _, distinct = np.unique(ragged.mix(query, ask.marks.keys["cell"]), return_index=True)
+    cells = np.bincount(query[distinct])
+    point, candidate = np.nonzero(entry[distinct] < routes.of_entry.shape[0] - 1)
+    visited = query[distinct[point]] * candidates + candidate, entry[distinct[point], candidate]
+    pairs = len(cells) * candidates
+    shared = sparse.csr_array((np.ones(len(point), np.float32), visited), (pairs, routes.of_entry.shape[0]))
+    shared = (shared @ routes.of_entry).tocoo()
+    jaccard = shared.data / (cells[shared.row // candidates] + routes.cells[shared.col] - shared.data)
+    known = ask.gallery.trajectories[ask.user[ask.marks.is_first]] + OVERLAP_PRIOR_TRAJECTORIES
+    for name, values in {"any": jaccard, "close": jaccard * jaccard**2, "beyond_one_cell": shared.data - 1}.items():
+        summed = np.bincount(shared.row, values, pairs).reshape(-1, candidates)
+        yield name, np.log((summed + LEAST_OVERLAP) / known, dtype=np.float32)[query]
+
+
 def _habits(ask: _Question) -> Named:
     gallery = ask.gallery
     for name, table in gallery.habits.items():
@@ -193,6 +248,7 @@ def _query(ask: _Question) -> Named:
 def _by_name(ask: _Question) -> dict[str, np.ndarray]:
     groups = {scale: _visits(ask, scale) for scale in ask.gallery.levels}
     groups |= {"timeline": _timeline(ask), "spots": _density(ask), "habits": _habits(ask), "query": _query(ask)}
+    groups |= {"company": _company(ask), "overlap": _overlap(ask)}
     return {f"{group}.{name}": values for group, named in groups.items() for name, values in named}
 
 
@@ -212,6 +268,7 @@ def statistics(
     view: Integer[np.ndarray, " points"],
     names: Sequence[str],
 ) -> Float[np.ndarray, "statistics points candidates"]:
+    """The points are those of whole trajectories, in order, or some from the first to the last of each."""
     by_name = _by_name(_Question(gallery, marks, user, view[:, None]))
     result = np.empty((len(names), *user.shape), np.float32)
     for row, name in zip(result, names, strict=True):

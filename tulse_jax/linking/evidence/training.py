@@ -21,7 +21,7 @@ from tulse_jax.linking.threat import ThreatModel
 from tulse_jax.training import buckets, hosts, precision
 from tulse_jax.training.task import Batch, Task, Variables
 
-CANDIDATES = 18  # The nearest rivals teach the most, so training needs fewer than scoring.
+CANDIDATES = 16  # The nearest rivals teach the most, so training needs fewer than scoring.
 BATCH_TRAJECTORIES = 96
 MOST_BATCH_PACKS = 16
 PARALLEL_GALLERY_POINTS = 2_000_000
@@ -32,7 +32,9 @@ WARM_UP_STEPS = 30
 LAST_RATE_SHARE = 1 / 50
 MAX_GRADIENT_NORM = 1.0
 ADAM_B2 = 0.99
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.4
+POINTS_PER_EPOCH_TRAJECTORY = 6
+"""An epoch ends after so many times fewer trajectories than `training_points`. Asked more, it learns them by heart."""
 
 
 def packs_of(known: Known, episode: Episode, names: Sequence[str]) -> list[Batch]:
@@ -93,17 +95,21 @@ def _optimizer(learning_rate: float, steps_per_epoch: int) -> optax.GradientTran
 
 
 def task_of(
+    network: EvidenceNetwork,
     examples: list[Batch],
     scaling: np.ndarray,
     settings: EvidenceSettings,
     evaluate: Callable[[Variables], float | None],
 ) -> Task:
-    network = EvidenceNetwork()
     host = hosts.this_host()
     trajectories_per_pack = float(sum(pack["weight"].sum() for pack in examples) / len(examples))
-    batch_trajectories = settings.batch_size or min(BATCH_TRAJECTORIES, MOST_BATCH_PACKS * trajectories_per_pack)
+    batch_trajectories = settings.batch_size or min(BATCH_TRAJECTORIES, round(MOST_BATCH_PACKS * trajectories_per_pack))
     batch_packs = max(1, round(batch_trajectories / trajectories_per_pack))
-    steps = math.ceil(len(examples) / batch_packs)
+    # The step holds these round numbers alone, so that the folds of an audit share one compiled program.
+    most_steps = math.ceil(settings.training_points / POINTS_PER_EPOCH_TRAJECTORY / batch_trajectories)
+    epoch_packs = min(len(examples), most_steps * batch_packs)
+    steps = math.ceil(epoch_packs / batch_packs)
+    order = np.random.default_rng(settings.seed).permutation(len(examples))
 
     def stacked(rows: np.ndarray) -> Batch:
         return {
@@ -113,12 +119,13 @@ def task_of(
 
     def batches(epoch: int) -> Iterator[tuple[int, Batch]]:
         random = np.random.default_rng([settings.seed, epoch])
-        return ((0, stacked(rows)) for rows in buckets.shuffled(len(examples), batch_packs, host, random))
+        asked = order.take(epoch * epoch_packs + np.arange(epoch_packs), mode="wrap")
+        return ((0, stacked(asked[rows])) for rows in buckets.shuffled(epoch_packs, batch_packs, host, random))
 
     def loss(variables: Variables, scaling: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
         logits = network.apply(variables, scaling, batch)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
-        return (losses * batch["weight"]).sum() / (batch_packs * trajectories_per_pack), {}
+        return (losses * batch["weight"]).sum() / batch_trajectories, {}
 
     shape = stacked(np.zeros(math.ceil(batch_packs / host[1]), int))
     return Task(
