@@ -12,6 +12,7 @@ import tulse_jax
 from tulse_jax.core.rates import auroc
 from tulse_jax.data.settings import CitySettings
 from tulse_jax.data.simulate import simulated_table
+from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence import packs, training
 from tulse_jax.linking.evidence.episodes import episodes
 from tulse_jax.linking.evidence.gallery import TRAJECTORIES_PER_ENTRY, Gallery
@@ -197,6 +198,23 @@ def test_statistics_are_found_by_their_stored_names(model):
     )
     with pytest.raises(tulse_jax.InputError, match="such as gone"):
         dataclasses.replace(fitted, statistics=("gone", *fitted.statistics[1:])).with_gallery(known)
+
+
+def test_made_up_times_are_not_taken_for_real_ones(model):
+    points = as_points(stored(model.workdir, ["test"]))
+    timeless = points.drop_columns("time")
+    for data, gallery in ((timeless, None), (points, timeless)):
+        with pytest.raises(tulse_jax.InputError, match="with dates, and this input has the order of the rows"):
+            model.link(data, gallery)
+
+
+def test_trajectories_that_overlap_in_time_keep_their_own_cells():
+    seconds = np.array([0, 20, 40, 10, 30, 50])
+    nowhere = np.full(6, np.nan)
+    two = Trajectories(
+        np.zeros(2, int), np.array([3, 3]), seconds * 10**6, nowhere, nowhere, np.arange(6), seconds >= 0
+    )
+    assert Known(two, 1, "UTC").index(True).gallery.routes.cells.tolist() == [3, 3]
 
 
 def test_places_without_coordinates(this_year):

@@ -123,6 +123,13 @@ class Model:
         with loaded(data, reading, self._dataset.settings, self.workdir, needs_user) as found:
             if found.points.has_coordinates != self._dataset.has_coordinates:
                 raise InputError("Of the model and the input, one has coordinates and one has places. See --places.")
+            given = found.points.layout.timeline
+            trained_on = self._dataset.timeline
+            if isinstance(self.fitted, Fitted) and not self.fitted.takes_times(given, trained_on):
+                raise InputError(
+                    f"This model was trained on data with {trained_on.value}, and this input has {given.value}. "
+                    "Train a model on known data that has the same columns of time as this input."
+                )
             yield found
 
     def _scorer(self, gallery: Source | None, options: Options) -> tuple[Scorer, pa.Array]:

@@ -64,6 +64,7 @@ def detect(
     total = len(emptied)
     scored = 0
     flagged = 0
+    likelier_dummies = 0
     for found in source.partitions():
         trajectories = found.trajectories
         counts, scores = score_trajectories(detector, trajectories, settings.max_gap_seconds)
@@ -74,9 +75,15 @@ def detect(
         total += len(counts)
         scored += int((counts > 0).sum())
         flagged += int(verdict.sum())
+        likelier_dummies += int(((counts > 0) & (scores > 0) & ~verdict).sum())
     emptied = emptied.append_column("sections", [np.zeros(len(emptied), np.int64)])
     yield pa.concat_tables([SCHEMA.empty_table(), emptied], promote_options="default").drop_columns(unused)
     say(
-        f"{flagged:,} dummies among {scored:,} scored trajectories. "
-        f"{total - scored:,} were too short, still or sparse to score."
+        f"Flagged as dummies: {flagged:,} of {scored:,} scored trajectories. "
+        f"Too short, still or sparse to score: {total - scored:,}."
     )
+    if likelier_dummies:
+        say(
+            f"With a dummy_probability over 0.5, but not flagged: {likelier_dummies:,}. "
+            f"The threshold is set for --false_alarm_rate={settings.false_alarm_rate}; a higher rate flags more."
+        )

@@ -15,6 +15,7 @@ import numpy as np
 from tulse_jax.core import ragged
 from tulse_jax.core.errors import Diverged, InputError
 from tulse_jax.core.records import Record
+from tulse_jax.data.clock import Timeline
 from tulse_jax.data.parts import Shards
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.scores import Scores
@@ -52,6 +53,10 @@ class Scorer(abc.ABC):
 class Fitted(Record, abc.ABC):
     takes_gallery: ClassVar[bool] = True
     """Whether it looks trajectories up, and so can link to other users with no retraining."""
+
+    def takes_times(self, given: Timeline, trained_on: Timeline) -> bool:
+        """What an input does not say of time is made up, and would mislead a linker that has learned to trust it."""
+        return True
 
     @abc.abstractmethod
     def with_gallery(self, known: Trajectories) -> Scorer:

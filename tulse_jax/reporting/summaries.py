@@ -12,9 +12,11 @@ def of_linker(results: dict[str, Any]) -> None:
     part = "test" if results["test"]["trajectories"] else "validation"
     test = results[part]
     if part == "validation":
-        say("\nThere is no test set; --split=balanced makes one. Validation data chose the model, and so flatters it.")
+        say("\nThere is no test set; --split=balanced makes one.")
     if not test["trajectories"]:
         return
+    if part == "validation":
+        say("Validation data chose the model, and so flatters it.")
 
     def percent(value: float | None) -> str:
         return "none" if value is None else f"{100 * value:.2f}"
@@ -55,4 +57,4 @@ def of_detector(results: dict[str, Any]) -> None:
             found.get("auc_tracks"),
             *paper,
         )
-    say('  Columns are for single sections; "of 5" is for five together.')
+    say('  Columns are for single sections; "of 5" is for five together. Precision and recall are of real ones.')

@@ -112,9 +112,9 @@ class Company:
 class Routes:
     """Which cells each known trajectory has."""
 
-    def __init__(self, entry: np.ndarray, is_start: np.ndarray, entries: int) -> None:
-        count = np.count_nonzero(is_start)
-        entry, trajectory = np.divmod(ragged.distinct(entry * count + np.cumsum(is_start) - 1), count)
+    def __init__(self, entry: np.ndarray, trajectory: np.ndarray, entries: int) -> None:
+        count = int(trajectory.max()) + 1
+        entry, trajectory = np.divmod(ragged.distinct(entry.astype(np.int64) * count + trajectory), count)
         self.cells = np.bincount(trajectory)
         # A user's home is in nearly all of theirs, so only the latest are looked up.
         is_listed = np.cumsum(np.bincount(entry))[entry] - np.arange(len(entry)) <= TRAJECTORIES_PER_ENTRY
@@ -137,10 +137,10 @@ class Gallery:
         cells = self.levels["cell"]
         place, entry = cells.find(marks.keys["cell"], user[:, None])
         self.company = Company(place, user, marks, users)
-        self.routes = Routes(entry[:, 0], marks.is_first | ragged.changes(user), len(cells.entries))
-        breaks = np.diff(marks.seconds)[marks.is_first[1:] & (np.diff(user) == 0)]
+        self.routes = Routes(entry[:, 0], marks.trajectory, len(cells.entries))
+        breaks = np.diff(marks.seconds)[(np.diff(marks.trajectory) != 0) & (np.diff(user) == 0)]
         self.shortest_break_seconds = np.quantile(breaks, SHORTEST_BREAK_QUANTILE) if len(breaks) else 0
-        """Between two trajectories of a user, leaving out a few oddities."""
+        """Between the points of two trajectories of a user, leaving out a few oddities."""
         self.novelty = np.bincount(cells.pairs % users, minlength=users) / (self.points + 1)
         self.habits = {name: self._habit(user, marks.habits[name], name) for name in HABIT_BINS}
         self.days = np.unique(marks.seconds // DAY_SECONDS)

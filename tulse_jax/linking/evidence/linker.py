@@ -13,6 +13,7 @@ from scipy import special
 from tulse_jax.core import ragged
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import clock
+from tulse_jax.data.clock import Timeline
 from tulse_jax.data.parts import InMemory, Shards
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence import early, packs, training
@@ -67,6 +68,10 @@ class FittedEvidence(Weights, Fitted):
     @property
     def uses_dates(self) -> bool:
         return self.linker.dates and self.has_dates
+
+    def takes_times(self, given: Timeline, trained_on: Timeline) -> bool:
+        has_weekdays = {given, trained_on} == {Timeline.DATES, Timeline.WEEKDAYS}
+        return given is trained_on or (has_weekdays and not self.uses_dates)
 
     def with_gallery(self, known: Trajectories) -> EvidenceScorer:
         if missing := sorted(set(self.statistics) - set(statistic_names(known.extra_count))):

@@ -54,6 +54,7 @@ class Marks:
     seconds: Integer[np.ndarray, " points"]
     week_seconds: Integer[np.ndarray, " points"]
     """Since Monday's local midnight."""
+    trajectory: Integer[np.ndarray, " points"]
     is_first: Bool[np.ndarray, " points"]
     is_last: Bool[np.ndarray, " points"]
 
@@ -143,6 +144,7 @@ def marks_of(trajectories: Trajectories, timezone: str) -> Marks:
         position_m,
         seconds,
         (weekday * DAY_SECONDS + of_day).astype(np.int32),
+        trajectories.trajectory_index.astype(np.int32),
         is_first,
         is_last,
     )
