@@ -113,10 +113,10 @@ def test_a_comparison_over_splits_is_the_mean_of_its_runs(city, tmp_path):
     )
 
 
-def test_the_lines_in_the_readme_work(city, tmp_path, monkeypatch):
+def test_the_lines_in_the_readme_work(tmp_path, monkeypatch):
     [code] = re.findall(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    names = {"known": city[:-30].to_pandas(), "anonymous": city[-30:].to_pandas()}
+    names = {}
     exec(code, names)
-    assert names["model"].link(names["anonymous"]) == names["links"]
+    assert names["model"].link(names["city"][-20:]) == names["links"]
     assert names["model"].workdir.parent == tmp_path
