@@ -50,7 +50,8 @@ def test_everyone_with_two_trips_is_assessed_and_each_trip_once(audited):
 
 def test_no_protection_gives_the_baseline_and_protection_less(audited):
     baseline, (none, noise, dummies) = audited[0]["same_period"]["single"], audited[0]["protections"]
-    assert none["single"]["share"] == pytest.approx(baseline["share"], abs=0.04)
+    low, high = none["single"]["interval"]  # A trial tests one of the baseline's folds.
+    assert low < baseline["share"] < high
     assert [none[name] for name in ("meters_moved", "map_change", "top_place_error_meters")] == pytest.approx([0] * 3)
     assert noise["single"]["share"] < none["single"]["share"] / 2
     assert noise["meters_moved"] == pytest.approx(5000, rel=0.05)
