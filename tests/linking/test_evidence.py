@@ -106,6 +106,30 @@ def test_a_trajectory_that_the_gallery_holds_is_linked_to_its_owner(model):
     assert accuracy(model, as_points(stored(model.workdir, ["train"]))) > 0.9
 
 
+@pytest.mark.parametrize("settings", [{"dates": False}, {"split": "chronological"}], ids=str)
+def test_so_it_is_by_a_model_that_was_trained_for_another_threat(this_year, settings):
+    other = tulse_jax.fit(this_year, **settings)
+    assert accuracy(other, as_points(stored(other.workdir, ["train"]))) > 0.9
+
+
+def test_a_kept_column_helps_and_leaving_it_blank_does_no_harm(this_year, two_years):
+    def with_category(points):
+        """It follows from the place, and half of the time tells one user in three."""
+        place = (points["latitude"].to_numpy() * 1e6).astype(int) % 7
+        taste = pc.utf8_slice_codeunits(points["user"], -2).cast(pa.int64()).to_numpy() % 3
+        category = np.where(np.random.default_rng(0).random(len(points)) < 0.5, place, 7 + taste)
+        return points.append_column("category", pa.array(category).cast(pa.string()))
+
+    next_year = two_years.filter(pc.equal(pc.year(two_years["time"]), 2025))
+    blank = next_year.append_column("category", pa.array([""] * len(next_year)))
+    kept = tulse_jax.fit(with_category(this_year), keep="category")
+    without = accuracy(tulse_jax.fit(this_year), next_year)
+    assert accuracy(kept, with_category(next_year)) > without + 0.05
+    assert accuracy(kept, blank) > without - 0.03
+    with pytest.raises(tulse_jax.InputError, match="needs exactly one column category"):
+        kept.link(next_year)
+
+
 def test_dates_count_only_where_the_gallery_covers_them(model):
     queries = dataset_in(model.workdir).load(["test"])
     linker = model.fitted.with_gallery(dataset_in(model.workdir).load(["train"]))

@@ -38,7 +38,9 @@ def left_alone(tmp_path_factory):
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(left_alone, tmp_path):
     finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the shards.
     assert "Stopped and saved" in finish(job(tmp_path, DIE_AT="run:3:15"), 143)
-    assert "Resuming after epoch 0, step 3" in finish(job(tmp_path, DIE_AT="save:4:9", DIE_AFTER="0.01"), -9)
+    assert "Resuming after epoch 0 and 3 steps of the next" in finish(
+        job(tmp_path, DIE_AT="save:4:9", DIE_AFTER="0.01"), -9
+    )
     finish(job(tmp_path, DIE_AT="publish:2:9"), -9)  # Among the results.
     finish(job(tmp_path))
     assert np.array_equal(weights_in(tmp_path), weights_in(left_alone))
@@ -88,7 +90,7 @@ def test_sigterm_on_one_host_stops_both_after_the_same_step(tmp_path):
     unhurried = "--checkpoint_seconds=3600"
     for host in pod(tmp_path, unhurried, second={"DIE_AT": "run:2:15"}):
         assert "Stopped and saved" in finish(host, 143)
-    assert all("Resuming after epoch 0, step 6" in finish(host) for host in pod(tmp_path, unhurried))
+    assert all("Resuming after epoch 0 and 6 steps of the next" in finish(host) for host in pod(tmp_path, unhurried))
 
 
 def test_hosts_whose_scores_differ_stop_where_the_leader_does(tmp_path):

@@ -132,6 +132,7 @@ class NetworkDetector(NetworkDetectorSettings, Detector):
             batches=batches,
             steps_per_epoch=steps,
             evaluate=evaluate,
+            measure="AUROC",
             precision=precision.resolve(self.precision),
         )
 

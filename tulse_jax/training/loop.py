@@ -87,7 +87,8 @@ class Training:
             progress.hosts = jax.process_count()
             progress.restart_epoch()
         if progress.saves:
-            say(f"Resuming after epoch {progress.epochs}, step {progress.step_in_epoch}.")
+            further = f" and {progress.step_in_epoch} steps of the next" if progress.step_in_epoch else ""
+            say(f"Resuming after epoch {progress.epochs}{further}.")
 
     def is_finished(self) -> bool:
         progress = self.progress
@@ -157,7 +158,9 @@ class Training:
         if is_best:
             self.best = self._average
         self._monitor.write_curves(progress.curves())
-        validation = "" if score is None else f", validation {score:.4f}" + (" (best)" if is_best else "")
+        validation = (
+            "" if score is None else f", validation {task.measure} {score:.4f}" + (" (best)" if is_best else "")
+        )
         seconds = progress.epoch_seconds[-1]
         epoch = f"{progress.epochs}/{task.settings.epochs}"
         say(f"Epoch {epoch}: loss {progress.losses[-1]:.4f}{validation}, {seconds:.1f} s")

@@ -39,3 +39,5 @@ class Task:
     constants: Any = None
     averaging: float = 0.0
     """What is evaluated and kept is a running average of the variables, with this share for earlier epochs."""
+    measure: str = "score"
+    """The name of what `evaluate` returns."""

@@ -27,9 +27,10 @@ PAST_SHARES = (0.4, 0.95)
 HORIZON_OVER_PAST = 1.3
 SECOND_SOURCE_SHARE = 0.7
 HALVED_SHARE = 0.8
+BLANK_SHARE = 0.1
+TURNS_PER_SECOND_SOURCE = 12
 MOST_REPEATS = 4
 """Asked about more often, the trajectories of a small data set are learned by heart."""
-LEAST_EPISODES = 4
 MOST_EPISODES = 100
 INDEXED_POINTS = 8_000_000
 """The galleries of all episodes should hold about this many together."""
@@ -55,6 +56,8 @@ class Episode:
     withheld: Bool[np.ndarray, " points"]
     """Those that a query leaves out, because the gallery has them."""
     queries: Integer[np.ndarray, " queries"]
+    is_blank: Bool[np.ndarray, "trajectories columns"]
+    """Whether a carried column tells nothing, as in a file that leaves it empty or spells its values otherwise."""
     view: View
 
 
@@ -92,14 +95,19 @@ def _with_second_source(known: Trajectories, scale: float, random: np.random.Gen
     return Masks(stays | (random.random(len(known)) < SECOND_SOURCE_SHARE), is_asked)
 
 
+def _seldom_with_second_source(usual: list[Scenario]) -> list[Scenario]:
+    return [*usual * (TURNS_PER_SECOND_SOURCE // len(usual)), Scenario(_with_second_source, usual[0].view)]
+
+
 def scenarios(threat: ThreatModel, dates: bool) -> list[Scenario]:
     """In turn: mostly the threat's own, and some of each that the model may be pointed at later."""
     if threat.knowledge is Knowledge.OWN_PAST:
-        return [Scenario(_each_users_future, View.RECENT if dates else View.BLIND)]
+        return _seldom_with_second_source([Scenario(_each_users_future, View.RECENT if dates else View.BLIND)])
     interleaved = _few_of_each_user if threat.users_asked_equally else _at_random
     undated = Scenario(interleaved, View.BLIND)
     if not dates:
-        return [Scenario(_everyones_future, View.BLIND), undated] if threat.knowledge is Knowledge.PAST else [undated]
+        usual = [Scenario(_everyones_future, View.BLIND), undated] if threat.knowledge is Knowledge.PAST else [undated]
+        return _seldom_with_second_source(usual)
 
     same_period = Scenario(interleaved, View.DATED)
     future = Scenario(_everyones_future, View.LATER)
@@ -127,7 +135,9 @@ def _episode(
     half = 2 * position // known.lengths[known.trajectory_index]
     alternates, side = random.integers(2, size=(2, len(known)))[:, known.trajectory_index]
     withheld = in_halved & (np.where(alternates, position % 2, half) == side)
-    return Episode(masks.stays[known.trajectory_index] & (withheld | ~in_halved), withheld, queries, view)
+    in_gallery = masks.stays[known.trajectory_index] & (withheld | ~in_halved)
+    is_blank = random.random((len(known), known.extra_count)) < BLANK_SHARE
+    return Episode(in_gallery, withheld, queries, is_blank, view)
 
 
 def episodes(
@@ -143,7 +153,7 @@ def episodes(
     if len(known.cell) > LARGE_GALLERY_RATIO * points:  # One episode of each scenario then does for all.
         planned = list({scenario: turns.count(scenario) / len(turns) for scenario in turns}.items())
     else:
-        share = 1 / max(len(turns), LEAST_EPISODES)
+        share = 1 / len(turns)
         planned = [(turns[number % len(turns)], share) for number in range(MOST_EPISODES)]
 
     asked_points = 0

@@ -1,5 +1,6 @@
 """The evidence network's training examples, and its task for the loop."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import optax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from tulse_jax.core.errors import TooLittleData
+from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.linking.evidence import packs
 from tulse_jax.linking.evidence.episodes import Episode, episodes
 from tulse_jax.linking.evidence.known import Known
@@ -33,8 +35,17 @@ LAST_RATE_SHARE = 1 / 50
 MAX_GRADIENT_NORM = 1.0
 ADAM_B2 = 0.99
 WEIGHT_DECAY = 0.4
+UNKNOWN_CODE = -1
 POINTS_PER_EPOCH_TRAJECTORY = 6
 """An epoch ends after so many times fewer trajectories than `training_points`. Asked more, it learns them by heart."""
+
+
+def _blanked(queries: Trajectories, is_blank: Bool[np.ndarray, "queries columns"]) -> Trajectories:
+    if queries.extras is None:
+        return queries
+    return dataclasses.replace(
+        queries, extras=np.where(is_blank[queries.trajectory_index], UNKNOWN_CODE, queries.extras)
+    )
 
 
 def packs_of(known: Known, episode: Episode, names: Sequence[str]) -> list[Batch]:
@@ -44,7 +55,7 @@ def packs_of(known: Known, episode: Episode, names: Sequence[str]) -> list[Batch
     if not len(shown):
         return []
     index = known.index(episode.view == View.DATED, episode.in_gallery)
-    trajectories = asked.take(shown)
+    trajectories = _blanked(asked.take(shown), episode.is_blank[shown])
     queries = packs.Queries(
         marks_of(trajectories, known.timezone), trajectories.offsets, np.full(len(shown), episode.view)
     )
@@ -137,6 +148,7 @@ def task_of(
         batches=batches,
         steps_per_epoch=steps,
         evaluate=evaluate,
+        measure="log-likelihood",
         precision=precision.resolve(settings.precision),
         constants=scaling,
     )

@@ -242,6 +242,7 @@ class SequenceLinker(SequenceSettings, Linker):
             batches=batches.of_epoch,
             steps_per_epoch=batches.steps_per_epoch,
             evaluate=validation_accuracy,
+            measure="ACC@1",
             precision=self.arithmetic(),
             rows_at_once=rows_at_once,
             constants=untrained.encoding.table,

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Integer
 from scipy import sparse, special
 
+from tulse_jax.core import ragged
 from tulse_jax.linking.evidence.retrieval import best_columns
 from tulse_jax.privacy.judging import ranker, suspects
 from tulse_jax.privacy.judging.clues import KERNEL, LINKER, Clue
@@ -17,6 +18,8 @@ CANDIDATES_OF_TRIP = 10
 CANDIDATES_OF_PSEUDONYM = 24
 ONE_NAME_EACH = "trained, one name each"
 BALANCING_STEPS = 30
+RIDGE_OF_PSEUDONYMS = 10.0
+"""Practice has hardly more pseudonyms than there are features."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,11 +88,21 @@ class _Questions:
     grouping: Grouping
 
     @classmethod
-    def of(cls, round: Round, grouping: Grouping) -> Self:
-        group = np.unique(grouping.unit[round.rows], return_inverse=True)[1]
+    def of(cls, round: Round, unit: Integer[np.ndarray, " records"], grouping: Grouping) -> Self:
+        group = np.unique(unit, return_inverse=True)[1]
         size = CANDIDATES_OF_PSEUDONYM if grouping.is_pseudonym else CANDIDATES_OF_TRIP
         lineup = suspects.lineup(round.clues, group, round.known_trips, size, damps=grouping.is_pseudonym)
         return cls(round, group, lineup, grouping)
+
+    @property
+    def owner(self) -> Integer[np.ndarray, " groups"]:
+        return _main_owner(self.group, self.round.owner)
+
+    def halved(self) -> Self:
+        """The first and the second half of each group, as groups of their own."""
+        rows = self.round.rows
+        half = 2 * ragged.rank_within(self.group, rows) // np.bincount(self.group)[self.group]
+        return self.of(self.round, 2 * self.group + half, self.grouping)
 
     def namings(self, weights: np.ndarray | None) -> dict[str, Naming]:
         """By method."""
@@ -108,6 +121,16 @@ class _Questions:
         return namings
 
 
+def _fitted(rehearsals: list[_Questions], is_pseudonym: bool) -> np.ndarray | None:
+    """The trained method's weights. Pseudonyms are few, so it practises on their halves too."""
+    examples = rehearsals + [each.halved() for each in rehearsals if is_pseudonym]
+    lineup = Lineup.join([each.lineup for each in examples])
+    owner = np.concatenate([each.owner for each in examples])
+    return ranker.fit(
+        lineup, lineup.candidates == owner[:, None], RIDGE_OF_PSEUDONYMS if is_pseudonym else ranker.RIDGE
+    )
+
+
 class Named(NamedTuple):
     method: str
     test: Naming
@@ -116,16 +139,19 @@ class Named(NamedTuple):
 
 def named(test: Round, practice: Sequence[Round], grouping: Grouping, is_noisy: bool) -> Named:
     """By the method that did best in practice. With no practice, by the one that suits the protection."""
+
+    def questions(round: Round) -> _Questions:
+        return _Questions.of(round, grouping.unit[round.rows], grouping)
+
     method = KERNEL if is_noisy else LINKER
     weights = None
     tried = []
     if practice:
-        rehearsals = [_Questions.of(each, grouping) for each in practice]
-        lineup = Lineup.join([each.lineup for each in rehearsals])
-        owner = np.concatenate([_main_owner(each.group, each.round.owner) for each in rehearsals])
-        weights = ranker.fit(lineup, lineup.candidates == owner[:, None])
+        rehearsals = [questions(each) for each in practice]
+        owner = np.concatenate([each.owner for each in rehearsals])
+        weights = _fitted(rehearsals, grouping.is_pseudonym)
         tried = [each.namings(weights) for each in rehearsals]
         method = ranker.best_method(
             {way: np.concatenate([each[way].named for each in tried]) == owner for way in tried[0]}
         )
-    return Named(method, _Questions.of(test, grouping).namings(weights)[method], [each[method] for each in tried])
+    return Named(method, questions(test).namings(weights)[method], [each[method] for each in tried])
