@@ -1,17 +1,21 @@
 """The judge on files that any tool might have made."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import commutes
+from scipy import spatial
 
 import tulse_jax
 from benchmarks import against_plain
 from tulse_jax import InputError
 from tulse_jax.core import rates
+from tulse_jax.data import grid
 from tulse_jax.privacy import trials
+from tulse_jax.privacy.judging import shifts
 from tulse_jax.privacy.settings import Protection
 
 PEOPLE = 30
@@ -188,6 +192,62 @@ def test_moving_each_trip_or_turning_the_map_hides_nothing(judged, turned):
     place = place * np.exp(1j) if turned else place + shifts[release.trajectory.factorize()[0]]
     found = judged(trips, release.assign(latitude=45 + place.values.real, longitude=9 + place.values.imag), key)
     assert found["attackers"]["receipt"]["won"] > 0.98
+
+
+def shifted_for_each_person(raw):
+    """With pseudonyms, and with each person's own shift in time and in space."""
+    release, key = protected(raw, pseudonyms=True)
+    person = release.user.factorize()[0]
+    random = np.random.default_rng(0)
+    release["time"] += pd.to_timedelta(random.integers(10**7, size=PEOPLE)[person], "s")
+    release[["latitude", "longitude"]] += random.normal(0, 0.2, (PEOPLE, 2))[person]
+    return release, key
+
+
+def as_loose_points(release, key):
+    """Nothing says which belong together."""
+    points = release.merge(key[["trajectory", "original_user", "original_trajectory"]])
+    points = points.sample(frac=1, random_state=0).assign(trajectory=np.arange(len(points)))
+    return points[["trajectory", "time", "latitude", "longitude"]], points.filter(regex="trajectory|original")
+
+
+def test_gaps_give_away_a_trip_whose_shifted_points_are_published_apart(town, judged):
+    release, key = shifted_for_each_person(town)
+    attackers = judged(town, *as_loose_points(release, key))["attackers"]
+    has_gap = release.groupby(["user", "trajectory"]).size() > 1
+    assert attackers["receipt"]["won"] > has_gap.groupby("user").mean().mean() - 0.02
+    assert attackers["membership"]["share"] > 0.9
+
+
+def test_two_sightings_find_a_shifted_pseudonym_as_often_as_the_nearest_pair_of_points_does(town, judged):
+    release, key = shifted_for_each_person(town)
+    with mock.patch.object(shifts, "_singled_out", wraps=shifts._singled_out) as asked:
+        found = judged(town, release, key)["attackers"]["acquaintance"]
+    _, _, sightings, person, _ = asked.call_args.args
+
+    points = release.merge(key[["trajectory", "original_user"]]).sort_values("original_user")
+    meters = grid.earth_centered_meters(points.latitude.to_numpy(), points.longitude.to_numpy()).T
+    published = np.c_[meters / 100, points.time.astype("int64") / 1e9].reshape(PEOPLE, -1, 4)
+    steps = spatial.KDTree((published[:, None] - published[:, :, None]).reshape(-1, 4))
+    seen = np.diff([np.c_[each.meters / 100, each.seconds / 1000] for each in sightings], axis=1)[:, 0]
+    plain = np.mean(steps.query(seen)[1] // published.shape[1] ** 2 == person)
+    assert plain > 0.5
+    assert found["won"] > plain - 0.02
+
+
+def test_gaps_tell_nothing_of_people_who_are_not_in_the_release(town, judged):
+    release, key = as_loose_points(*shifted_for_each_person(town))
+    is_kept = key.original_user < f"simulated-{PEOPLE // 2:06d}"
+    users = judged(town, release[is_kept], key[is_kept])["users"].sort_values("user")
+    assert users.release_membership[: PEOPLE // 2].mean() > 0.9
+    assert users[["release_receipt", "release_membership"]][PEOPLE // 2 :].mean().max() < 0.15
+
+
+def test_a_shifted_release_that_is_too_large_to_search_cannot_pass(town, judged, monkeypatch):
+    monkeypatch.setattr(shifts, "MOST_LOOKUPS", 10**5)
+    found = judged(town, *as_loose_points(*shifted_for_each_person(town)), max_risk=0.99)
+    assert found["verdict"] == "cannot_tell"
+    assert "too large to try every shift" in found["doubts"][0]
 
 
 def test_noise_on_rounded_positions_is_rounded_away(judged):

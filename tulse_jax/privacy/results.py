@@ -88,6 +88,8 @@ class Learned(TypedDict):
     noise_meters: float
     seconds_moved: float
     jitter_seconds: float
+    tried_every_shift: bool
+    """False where times were shifted by many amounts, and the release is too large to search whole."""
 
 
 class Usefulness(TypedDict):

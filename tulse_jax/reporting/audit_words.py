@@ -11,6 +11,7 @@ from tulse_jax.privacy.settings import Protection
 LEAST_AGREEMENT = 0.8
 MOSTLY_KNOWN = 0.95
 LITTLE_USE = 0.2
+TOO_CLOSE = "The limit lies inside that range. Testing more people narrows it, and a stronger protection lowers it."
 FAKES = {"adtga": "rotated copies", "mn": "random walks", "replay": "other people's trips"}
 
 
@@ -68,6 +69,11 @@ def _doubts_of_records(release: Mapping[str, Any], people: int, max_risk: float)
         yield (
             f"The key looks wrong: it confirms only {percent(key['agreement'])} of the records that can be matched "
             "with the raw data. The figures follow the key, so mend it, or audit again without it."
+        )
+    if not release["learned"]["tried_every_shift"]:
+        yield (
+            "Its times were moved by different amounts, and it is too large to try every shift. The gaps between a "
+            "person's points may give more people away. A lower --tested_people leaves more time for each."
         )
     for role in key["kept_identifiers"]:
         yield (
@@ -232,11 +238,9 @@ def _of_release(results: Mapping[str, Any]) -> Verdict:
     cautions += _of_subtracting(release)
     if release["verdict"] == "within_limit":
         return Verdict(True, f"This release is within {limit}, against the attacks that we tried.", lines, cautions)
-    if (
-        exposed["interval"][1] > advice["max_risk"]
-        and release["attackers"]["receipt"]["people"] < advice["least_people"]
-    ):
-        cautions.insert(0, _too_few(results))
+    if exposed["interval"][1] > advice["max_risk"]:
+        has_enough = release["attackers"]["receipt"]["people"] >= advice["least_people"]
+        cautions.insert(0, TOO_CLOSE if has_enough else _too_few(results))
     return Verdict(False, f"We cannot tell whether this release is within {limit}.", lines, cautions)
 
 

@@ -45,7 +45,7 @@ class Visits(NamedTuple):
         return cls(meters, trips.time_us[points] / clock.SECOND_US)
 
 
-def _sightings(raw: Trajectories, points: np.ndarray, random: np.random.Generator) -> Visits:
+def sightings(raw: Trajectories, points: np.ndarray, random: np.random.Generator) -> Visits:
     offset = KNOWN_METERS * np.sqrt(random.random(len(points))) * np.exp(2j * np.pi * random.random(len(points)))
     degrees = grid.displaced(raw.latitude[points], raw.longitude[points], offset.real, offset.imag)
     seconds = raw.time_us[points] / clock.SECOND_US + random.uniform(-KNOWN_SECONDS, KNOWN_SECONDS, len(points))
@@ -155,28 +155,27 @@ def _lineup(seen: Visits, errors: _Errors, records: Trajectories, unit: np.ndarr
     return Lineup(candidates, np.stack(features, -1, dtype=np.float32), {"the nearest points": joint[0]})
 
 
-def _seen_points(case: Case, random: np.random.Generator) -> np.ndarray:
-    """[questions, VISITS]: points of one person, from a trip of theirs and from any other."""
+def seen_points(case: Case, most: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """[questions, VISITS]: points of one person, from a trip of theirs and from any other. Also whose they are."""
     raw = case.raw
-    first = case.some_trips_of_each(PAIRS_OF_EACH, PAIRS_IN_ALL)
+    first = case.some_trips_of_each(PAIRS_OF_EACH, most)
     counts = np.bincount(raw.user)[raw.user[first]]
     own_first = np.searchsorted(raw.user, raw.user[first])
     second = own_first + (first - own_first + random.integers(1, np.maximum(counts, 2))) % counts
     trips = np.stack([first, second], 1)
-    return raw.offsets[trips] + random.integers(raw.lengths[trips])
+    return raw.offsets[trips] + random.integers(raw.lengths[trips]), raw.user[first]
 
 
 def attack(case: Case) -> Outcome:
     published = case.published
     random = np.random.default_rng(case.seed)
     errors = _Errors.learned(
-        _sightings(case.raw, case.pairs.raw, random), Visits.of(published.records, case.pairs.published)
+        sightings(case.raw, case.pairs.raw, random), Visits.of(published.records, case.pairs.published)
     )
-    points = _seen_points(case, random)
-    person = case.raw.user[np.searchsorted(case.raw.offsets, points[:, 0], "right") - 1]
+    points, person = seen_points(case, PAIRS_IN_ALL, random)
     unit = published.twin_group if published.pseudonym is None else published.pseudonym
     owners = published.owners_by(unit, case.people)
-    lineup = _lineup(_sightings(case.raw, points.ravel(), random), errors, published.records, unit)
+    lineup = _lineup(sightings(case.raw, points.ravel(), random), errors, published.records, unit)
 
     is_right = records_owned(lineup.candidates, owners, person) > 0
     scores = [lineup.scores(ranker.fit(lineup.take(half), is_right[half])) for half in ranker.halves(person)]

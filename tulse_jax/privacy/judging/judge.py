@@ -15,6 +15,7 @@ from tulse_jax.privacy.judging import (
     linkage,
     membership,
     receipt,
+    shifts,
     stranger,
     table_attacks,
 )
@@ -73,13 +74,14 @@ def _worth(published: Published, learned: Distortion, planner: Planner, trips_ke
     return planner.usefulness(movement, trips_kept), movement.busiest_flows()
 
 
-def _learned(case: Case) -> Learned:
+def _learned(case: Case, tried_every_shift: bool) -> Learned:
     as_published = case.as_published
     return Learned(
         zones=as_published.zones is not None,
         noise_meters=as_published.noise_meters,
         seconds_moved=as_published.shifted_seconds,
         jitter_seconds=as_published.jitter_seconds,
+        tried_every_shift=tried_every_shift,
     )
 
 
@@ -91,6 +93,7 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
     # The products are small, and between them BLAS's idle threads would spin on the cores that the linker needs.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
         singling_out = beside.submit(_singling_out, case)
+        sliding = beside.submit(shifts.attacks, case)
         worth = beside.submit(_worth, published, learned, planner, 1 - trips_removed)
         (same_period, past), (found_homes, home_error_meters) = _naming_and_homes(
             case.without_dummies(), linkers, beside
@@ -98,6 +101,8 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
     measures, flows = worth.result()
 
     outcomes = singling_out.result() | {"stranger": found_homes}
+    slid = sliding.result()
+    outcomes |= {name: outcomes[name].or_else(outcome) for name, outcome in slid.outcomes.items()}
     if same_period:
         outcomes["other_trips"] = Outcome.over_folds([fold.outcome for fold in same_period])
     if past:
@@ -116,7 +121,7 @@ def judge(raw: Trajectories, published: Published, linkers: Linkers, planner: Pl
         map_change=usefulness.visit_map_change(raw, published.records),
         points_removed=max(0.0, 1 - len(published.records.cell) / len(raw.cell)),
         trips_removed=trips_removed,
-        learned=_learned(case),
+        learned=_learned(case, slid.is_whole),
         usefulness=measures,
         flows=flows,
     )

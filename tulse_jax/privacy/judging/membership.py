@@ -82,16 +82,20 @@ def _stand_ins(records: np.ndarray) -> np.ndarray:
     return order[np.minimum(np.abs(rank - 1), len(order) - 1)]
 
 
+def records_left(candidates: np.ndarray, owners: sparse.csr_array, target: np.ndarray, people: int) -> list[np.ndarray]:
+    """Of each candidate: in the release that the target faces as a member, and in the one without them."""
+    records = owners.sum(1)[candidates]
+    stand_in = _stand_ins(owners.sum(0)[:people])
+    return [records - records_owned(candidates, owners, gone) for gone in (stand_in[target], target)]
+
+
 def attempts_by_half(found: Search, is_tested: Bool[np.ndarray, " people"]) -> list[Attempts]:
     people = len(is_tested)
-    person = np.arange(people)
-    records = found.owners.sum(1)[found.candidates]
-    stand_in = _stand_ins(found.owners.sum(0)[:people])
-    left = [records - records_owned(found.candidates, found.owners, gone[found.person]) for gone in (stand_in, person)]
+    left = records_left(found.candidates, found.owners, found.person, people)
 
     def attempts(practice: np.ndarray, scores: dict[str, np.ndarray]) -> Attempts:
         fit = next(iter(scores.values()))
         inside, outside = (_evidence(found, fit, counts, people)[is_tested] for counts in left)
         return told_apart(inside, outside, practice, {"the mean fit": 0, "the best fit": 1, "counting": 2})
 
-    return list(map(attempts, ranker.halves(person[is_tested]), found.scores_by_half, strict=True))
+    return list(map(attempts, ranker.halves(np.flatnonzero(is_tested)), found.scores_by_half, strict=True))

@@ -99,7 +99,7 @@ class _Questions:
         return _main_owner(self.group, self.round.owner)
 
     def halved(self) -> Self:
-        """The first and the second half of each group, as groups of their own."""
+        """With each group cut in two. The release's order is a hash, so the halves are random."""
         rows = self.round.rows
         half = 2 * ragged.rank_within(self.group, rows) // np.bincount(self.group)[self.group]
         return self.of(self.round, 2 * self.group + half, self.grouping)

@@ -27,6 +27,13 @@ class Outcome:
         won[is_tested], control[is_tested], method = in_turns(np.flatnonzero(is_tested), tries)
         return cls(won, control, method)
 
+    def or_else(self, other: Self) -> Self:
+        """For each half of the people, the one of the two that did better on the other half."""
+        is_tried = ~np.isnan(self.won + other.won)
+        both = {each.method: (each.won[is_tried], each.control[is_tried]) for each in (self, other)}
+        better = self.of_tested(is_tried, [both, both])
+        return dataclasses.replace(better, hiding=(other if better.method == other.method else self).hiding)
+
     def among(self, is_tested: Bool[np.ndarray, " people"]) -> Self:
         return dataclasses.replace(self, won=np.where(is_tested, self.won, np.nan))
 
