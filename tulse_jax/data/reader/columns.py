@@ -99,7 +99,7 @@ def _extras(choice: Choice) -> dict[str, int]:
     found = {}
     for number, wanted in enumerate(choice.settings.extra_columns()):
         if len(match := called(wanted, choice.sheet.names)) != 1:
-            need = f"The input needs exactly one column {wanted}, which --keep named here or in training."
+            need = f"The input needs exactly one column {wanted}, as --keep={wanted} was given here or in training."
             raise InputError(f"{need} {listing(choice.sheet.names)}")
         for role in (role for role, column in choice.roles.items() if column == match[0]):
             raise InputError(f"--keep={wanted} would carry the {spoken(role)} over unprotected. Leave it out.")
