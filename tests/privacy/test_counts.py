@@ -78,6 +78,22 @@ def test_private_flows_are_near_the_true_ones_and_never_the_same():
     assert not first.equals(second)
 
 
+@pytest.mark.parametrize("people", [[0, 0, 3000], [400, 300, 100, 90]])
+def test_noise_in_an_empty_class_of_frequent_travellers_does_not_multiply_the_total(people, monkeypatch):
+    budget = private_counts.Budget(1, 1e-6)
+    deviation = budget.deviation(private_counts.TOTAL_SHARE, length=1)
+    by_size = np.pad(people, (0, private_counts.SIZE_CLASSES - len(people)))
+
+    def total(deviations):
+        monkeypatch.setattr(type(budget), "noisy", lambda *_, **__: by_size + deviation * deviations)
+        return private_counts._in_trips(np.ones(1), 1, by_size, budget).sum()
+
+    classes = np.arange(private_counts.SIZE_CLASSES)
+    exact = total(0 * classes)
+    assert 1 <= exact / (by_size @ 2**classes) < 1.5
+    assert total(4 * (classes == 11)) == exact
+
+
 @given(arrays.arrays(float, (3, 70), elements=st.integers(0, 10**5)), st.booleans())
 def test_what_a_person_adds_is_bounded_and_depends_on_nobody_else(counts, counts_repeats):
     added = private_counts.bounded(sparse.csr_array(counts), counts_repeats).toarray()

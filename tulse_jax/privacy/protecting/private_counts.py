@@ -146,7 +146,11 @@ def _people_by_size(by_person: sparse.csr_array) -> np.ndarray:
 def _in_trips(values: np.ndarray, whole: float, people_by_size: np.ndarray, budget: Budget) -> np.ndarray:
     """Scaled so that the whole is about the true total, which a noisy histogram of people by their trips gives."""
     people = budget.noisy(people_by_size, TOTAL_SHARE, length=1)
-    is_sure = people > 3 * budget.deviation(TOTAL_SHARE, length=1)
+    deviations = people / budget.deviation(TOTAL_SHARE, length=1)
+    # Noise alone lifts some empty class over 3 deviations in one table of 60, and a class of frequent travellers
+    # would then multiply the total. So a class needs a neighbour that passes too, or 5 deviations.
+    passes = np.pad(deviations > 3, 1)
+    is_sure = (passes[1:-1] & (passes[:-2] | passes[2:])) | (deviations > 5)
     least = 2.0 ** np.arange(SIZE_CLASSES)
     # With too few people to tell, each weighs one trip.
     total = (people * np.sqrt(least * (2 * least - 1)))[is_sure].sum() if is_sure.any() else whole / LENGTH
