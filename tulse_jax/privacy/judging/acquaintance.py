@@ -173,7 +173,7 @@ def attack(case: Case) -> Outcome:
         sightings(case.raw, case.pairs.raw, random), Visits.of(published.records, case.pairs.published)
     )
     points, person = seen_points(case, PAIRS_IN_ALL, random)
-    unit = published.twin_group if published.pseudonym is None else published.pseudonym
+    unit = published.pseudonym_or_twin_group
     owners = published.owners_by(unit, case.people)
     lineup = _lineup(sightings(case.raw, points.ravel(), random), errors, published.records, unit)
 

@@ -61,6 +61,11 @@ class Published:
         """0, 1, ... with one number for identical records."""
         return np.unique(self.signature, return_inverse=True)[1]
 
+    @property
+    def pseudonym_or_twin_group(self) -> Integer[np.ndarray, " records"]:
+        """What a reader of the release can tell apart."""
+        return self.twin_group if self.pseudonym is None else self.pseudonym
+
     def digest(self) -> bytes:
         return hashlib.sha256(np.array([self.signature, self.source, self.pseudonym_or_owner]).data).digest()
 

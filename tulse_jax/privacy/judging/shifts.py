@@ -4,6 +4,7 @@ They slide what is known along the published points, whichever records those sta
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -65,9 +66,7 @@ class _Timeline:
 
     visits: Visits
     unit: Integer[np.ndarray, " points"]
-    """The pseudonym, or else the group of identical records."""
     owners: sparse.csr_array
-    places: spatial.KDTree
     step_seconds: float
     """To which the times are rounded."""
     noise_meters: float
@@ -78,15 +77,17 @@ class _Timeline:
         record = published.records.trajectory_index
         meters, seconds = Visits.of(published.records, slice(None))
         step_seconds = max(1.0, float(np.gcd.reduce((seconds - seconds.min()).astype(np.int64))))
-        unit = published.twin_group
+        unit = published.pseudonym_or_twin_group
         if published.pseudonym is not None:
-            unit = published.pseudonym
             seconds = seconds + unit[record] * 3 * (np.ptp(seconds) + step_seconds)
         order = np.argsort(seconds, kind="stable")
         visits = Visits(meters[order], seconds[order])
         owners = published.owners_by(unit, case.people)
-        places = spatial.KDTree(visits.meters, balanced_tree=False)
-        return cls(visits, unit[record[order]], owners, places, step_seconds, case.distortion.noise_meters)
+        return cls(visits, unit[record[order]], owners, step_seconds, case.distortion.noise_meters)
+
+    @functools.cached_property
+    def _places(self) -> spatial.KDTree:
+        return spatial.KDTree(self.visits.meters, balanced_tree=False)
 
     def _next_points(
         self, starts: np.ndarray, gap_seconds: float, tolerance_seconds: float
@@ -102,9 +103,9 @@ class _Timeline:
         return hits, ends, np.log(in_time, out=np.full(ends.shape, -np.inf), where=in_time > 0)
 
     def _starts(self, meters: np.ndarray, most: int) -> np.ndarray:
-        if most >= self.places.n:
-            return np.arange(self.places.n)
-        return np.sort(self.places.query([meters], most)[1], None)
+        if most >= len(self.unit):
+            return np.arange(len(self.unit))
+        return np.sort(self._places.query([meters], most)[1], None)
 
     def fits(self, known: Visits, knowledge: _Knowledge, most_starts: int) -> Float[np.ndarray, " units"]:
         """Of the best shift in each unit."""
@@ -126,7 +127,7 @@ class _Timeline:
         return best
 
     def questions_within_reach(self, knowledge: _Knowledge) -> int:
-        return MOST_LOOKUPS // (knowledge.lookups * self.places.n)
+        return MOST_LOOKUPS // (knowledge.lookups * len(self.unit))
 
     def search(self, questions: Sequence[Visits], knowledge: _Knowledge) -> tuple[np.ndarray, np.ndarray]:
         """[questions, candidates]: the units that fit best, and how well."""
