@@ -8,13 +8,17 @@ import pyarrow.compute as pc
 
 import tulse_jax
 from launch import command
+from tulse_jax.api.model import Model
 from tulse_jax.api.options import Options
 from tulse_jax.core import storage
 from tulse_jax.core.console import console
 from tulse_jax.core.rates import auroc
 from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.shards import Dataset
+from tulse_jax.linking.metrics import calibration_error
 from tulse_jax.linking.outside import points_of
+
+POOLED_TRAJECTORIES = (2, 4, 12)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +39,17 @@ def accuracy(links: pa.Table) -> str:
     return f"ACC@1 {100 * pc.mean(pc.equal(links['pseudonym'], links['user'])).as_py():.1f} on {len(links):,}"
 
 
+def pooled(model: Model, test: pa.Table, known: pa.Table, size: int) -> str:
+    """With a new pseudonym after every so many of a user's test trajectories."""
+    points = test.to_pandas()
+    number = points.groupby("user")["trajectory"].rank("dense").astype(int) - 1
+    pseudonym = points["user"] + "/" + (number // size).astype(str)
+    links = model.link(points.assign(user=pseudonym), known, top_k=1, pool=True).to_pandas()
+    is_right = (links["pseudonym"].str.rpartition("/")[0] == links["user"]).to_numpy(bool)
+    error = calibration_error(links["probability"].fillna(0).to_numpy(), is_right)
+    return f"{size} trajectories pooled: ACC@1 {100 * is_right.mean():.1f}, calibration error {error:.3f}"
+
+
 def job(options: Options) -> None:
     folders, _ = command.take(options, Folders, "home", "abroad", "later")
     console.quiet = True
@@ -44,6 +59,9 @@ def job(options: Options) -> None:
 
     def of(table: pa.Table, some: np.ndarray) -> pa.Table:
         return table.filter(pc.is_in(table["user"], pa.array(some)))
+
+    for size in POOLED_TRAJECTORIES:
+        print(pooled(home, test, known, size))
 
     fifth, rest = np.split(users, [len(users) // 5])
     links = tulse_jax.fit(of(known, rest), cell_meters=100, test_per_user=1).link(test, of(known, rest), top_k=1)
@@ -68,6 +86,8 @@ def job(options: Options) -> None:
             f"Later dates than in training, dates={dates}: {accuracy(model.link(test, known, top_k=1))}",
             flush=True,
         )
+        for size in POOLED_TRAJECTORIES:
+            print(pooled(model, test, known, size))
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class Command:
         arguments = sys.argv[1:] if arguments is None else arguments
         try:
             if _ASKING_FOR_HELP & set(arguments):
-                print(self.help(arguments))
+                sys.stdout.write(self.help(arguments) + "\n")  # In one piece, since `| head` stops reading.
             elif "--version" in arguments:
                 print(f"tulse-jax {code_version()}")
             else:

@@ -133,3 +133,11 @@ def test_the_wrong_kind_of_model_or_data_is_refused(cnn, city, gps):
         cnn.link(gps)
     with pytest.raises(InputError, match="needs GPS tracks"):
         tulse_jax.fit(city, "dummy_cnn")
+
+
+def test_it_says_that_it_knows_only_simulated_data_and_few_users(gps, tmp_path, capsys):
+    tulse_jax.fit(gps, "dummy_cnn", epochs=1, simulated=True).save(tmp_path / "saved")
+    assert "Users who set the thresholds: 4." in capsys.readouterr().out
+    tulse_jax.load(tmp_path / "saved").detect(gps[:3])
+    said = capsys.readouterr().out
+    assert "trained on simulated data" in said and "--max_gap_seconds=10" in said

@@ -8,7 +8,7 @@ from tulse_jax.data import grid
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import sections, thresholds, vote
 from tulse_jax.dummies.cnn import total_softmax
-from tulse_jax.dummies.tracks import cut_tracks
+from tulse_jax.dummies.tracks import cut_tracks, some_logged_slowly
 from tulse_jax.layers.convolution import MultiWidthConvolution
 
 ORIGIN = np.array([40.0, 179.9995])  # Tracks from here cross the antimeridian.
@@ -57,6 +57,20 @@ def test_resampling_interpolates_but_never_across_a_gap():
     assert runs.lengths.tolist() == [4, 2]
     np.testing.assert_allclose(grid.local_meters(runs.degrees, ORIGIN)[:, 0], [0, 50, 100, 150, 260, 310], atol=1e-3)
     assert sections.resample(one_trajectory(seconds, np.zeros((7, 2))), 11).lengths.tolist() == [7]
+
+
+def test_a_logger_at_the_longest_gap_may_be_a_little_late():
+    seconds = np.arange(0, 200, 10) + 0.03 * (np.arange(20) % 2)
+    assert sections.resample(one_trajectory(seconds, np.zeros((20, 2))), 10).lengths.tolist() == [39]
+
+
+@pytest.mark.parametrize(("max_gap_seconds", "expected"), [(10, {1, 7, 8, 9, 10}), (8, {1, 7, 8}), (5, {1})])
+def test_training_meets_slow_loggers_but_no_gaps(max_gap_seconds, expected):
+    dense = Trajectories.join([one_trajectory(1000 * n + np.arange(100), np.zeros((100, 2))) for n in range(200)])
+    slowed = some_logged_slowly(dense, max_gap_seconds)
+    steps = np.diff(slowed.time_us)[np.diff(slowed.trajectory_index) == 0]
+    assert set(steps / 1e6) == expected
+    assert np.mean(slowed.lengths == 100) > 0.7
 
 
 def test_resampling_follows_a_logger_whose_clock_slips():

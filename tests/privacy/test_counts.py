@@ -79,7 +79,7 @@ def test_private_flows_are_near_the_true_ones_and_never_the_same():
 
 
 @pytest.mark.parametrize("people", [[0, 0, 3000], [400, 300, 100, 90]])
-def test_noise_in_an_empty_class_of_frequent_travellers_does_not_multiply_the_total(people, monkeypatch):
+def test_the_total_counts_the_next_class_of_travellers_but_no_far_one_that_noise_lifts(people, monkeypatch):
     budget = private_counts.Budget(1, 1e-6)
     deviation = budget.deviation(private_counts.TOTAL_SHARE, length=1)
     by_size = np.pad(people, (0, private_counts.SIZE_CLASSES - len(people)))
@@ -92,6 +92,7 @@ def test_noise_in_an_empty_class_of_frequent_travellers_does_not_multiply_the_to
     exact = total(0 * classes)
     assert 1 <= exact / (by_size @ 2**classes) < 1.5
     assert total(4 * (classes == 11)) == exact
+    assert total(2 * (classes == len(people))) > exact
 
 
 @given(arrays.arrays(float, (3, 70), elements=st.integers(0, 10**5)), st.booleans())

@@ -14,7 +14,7 @@ from tulse_jax.api.options import Options, PresetLike
 from tulse_jax.api.prepare import Folder
 from tulse_jax.api.run import Run
 from tulse_jax.core import records, storage
-from tulse_jax.core.console import silenced
+from tulse_jax.core.console import say, silenced
 from tulse_jax.core.errors import InputError
 from tulse_jax.core.workdir import MODEL_FILES, PICTURES, claim, holding
 from tulse_jax.data.load import Loaded, loaded
@@ -255,6 +255,8 @@ class Model:
         thresholds = records.from_arrays(Thresholds, stored, self.method)
         with self._read(data, options) as source:
             yield from detect.detect(detector, thresholds, source, wanted)
+        if self.metrics["simulated"]:
+            say("This detector was trained on simulated data. For real tracks, train one on real data.")
 
     def detect(
         self,

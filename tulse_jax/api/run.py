@@ -68,6 +68,8 @@ class Run:
     def description(self) -> dict[str, Any]:
         """What `run.json` holds."""
         if not (self.folder / "run.json").exists():
+            if run := next(self.folder.glob("runs/*/run.json"), None):
+                raise InputError(f"{self.folder} holds a comparison. Name one of its runs, such as {run.parent}.")
             raise InputError(f"{self.folder} holds no trained model. Run launch.train with this --workdir first.")
         return storage.read_versioned(self.folder / "run.json", FORMAT_VERSION)
 

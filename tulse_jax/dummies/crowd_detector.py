@@ -28,11 +28,15 @@ from tulse_jax.training.task import Batch
 SHARES = {"mn": 0.12, "mln": 0.06, "adtga": 0.32, "rotation": 0.24, "random": 0.06, "segments": 0.2}
 """Of the training dummies. Replayed tracks are real, so there is nothing to learn of them."""
 FURTHER_GENERATOR_SHARE = 0.2
-VERDICT_WEIGHTS = {"rotation": 0.2, "segments": 0.1}
-"""Chosen on validation users. One section hardly shows these two, which would only use up the false alarms."""
+ROTATION_WEIGHT = 0.4
+SEGMENTS_WEIGHT = 0.1
+"""In a verdict, chosen on validation users. One section hardly shows these two, which would use up the false alarms."""
 TOGETHER_SHARE = 0.2
 """Of a window's score. The rest is the mean of its sections' own, which carries over better to unseen generators."""
 UNMAPPED_SHARE = 0.2
+COARSE_SHARE = 0.08
+COARSE_DECIMALS = 4
+"""Some files are saved so. Untrained, the network takes the steps of that grid for a dummy's jitter."""
 LAST_RATE_SHARE = 0.02
 SCORED_WINDOWS = 512
 LEAST_METERS = 0.1
@@ -115,13 +119,16 @@ def _features(windows: Windows, traffic: np.ndarray, is_recorded: bool) -> Batch
 class FittedCrowd(FittedNetwork):
     detector: CrowdDetector
     traffic: Traffic
+    # The defaults are those of a model that 0.1.0 stored.
     reads_recorded_points: bool = False
     together_share: float = 1.0
+    rotation_weight: float = 0.2
 
     def verdicts(self, windows: Windows) -> Verdicts:
         features = _features(windows, self.traffic.evidence(windows), self.reads_recorded_points)
         logits = self.logits(features, SCORED_WINDOWS)
-        weights = [VERDICT_WEIGHTS.get(name, 1.0) for name in self.detector.generator_names()]
+        lesser_weights = {"rotation": self.rotation_weight, "segments": SEGMENTS_WEIGHT}
+        weights = [lesser_weights.get(name, 1.0) for name in self.detector.generator_names()]
         log_odds = special.logsumexp(logits[..., 1:], -1, weights) - logits[..., 0]
         alone, together = np.moveaxis(log_odds, -1, 0)
         running_mean = alone.cumsum(1) / np.arange(1, TRACK_SECTIONS + 1)
@@ -164,7 +171,10 @@ class CrowdDetector(CrowdSettings, NetworkDetector):
 
     def examples(self, traffic: TrafficByFold, real: Tracks, crowd: Crowd, random: np.random.Generator) -> Batch:
         dummy, kind = self.training_dummies(real, crowd, random)
-        windows = Windows.of(real.half_rewritten([real.degrees, dummy], random))
+        versions = np.stack([real.degrees, dummy])
+        is_coarse = random.random(len(real)) < COARSE_SHARE
+        versions[:, is_coarse] = versions[:, is_coarse].round(COARSE_DECIMALS)
+        windows = Windows.of(real.half_rewritten(list(versions), random))
         evidence = traffic.evidence_without(windows, np.tile(real.user, 2))
         # Real and dummy alike sometimes come without the map, so that its absence says nothing.
         evidence[np.tile(random.random(len(real)) < UNMAPPED_SHARE, 2)] = 0
@@ -175,5 +185,5 @@ class CrowdDetector(CrowdSettings, NetworkDetector):
     def fit(self, train: Tracks, validation: Tracks, context: Context) -> FittedCrowd:
         traffic = TrafficByFold.count(train)
         examples = functools.partial(self.examples, traffic)
-        untrained = self.fitted(self, traffic.total, train.is_recorded, TOGETHER_SHARE)
+        untrained = self.fitted(self, traffic.total, train.is_recorded, TOGETHER_SHARE, ROTATION_WEIGHT)
         return self.trained(untrained, examples, train, validation, context)

@@ -78,10 +78,12 @@ def detect(
         likelier_dummies += int(((counts > 0) & (scores > 0) & ~verdict).sum())
     emptied = emptied.append_column("sections", [np.zeros(len(emptied), np.int64)])
     yield pa.concat_tables([SCHEMA.empty_table(), emptied], promote_options="default").drop_columns(unused)
-    say(
-        f"Flagged as dummies: {flagged:,} of {scored:,} scored trajectories. "
-        f"Too short, still or sparse to score: {total - scored:,}."
-    )
+    say(f"Flagged as dummies: {flagged:,} of {scored:,} scored trajectories.")
+    if scored < total:
+        say(
+            f"Not scored: {total - scored:,}. A score needs {sections.SECTION_SECONDS} s of movement with no gap "
+            f"of over --max_gap_seconds={settings.max_gap_seconds:g}."
+        )
     if likelier_dummies:
         say(
             f"With a dummy_probability over 0.5, but not flagged: {likelier_dummies:,}. "

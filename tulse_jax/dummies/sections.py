@@ -13,8 +13,10 @@ from tulse_jax.data.trajectories import Trajectories
 
 STEP_SECONDS = 5
 SECTION_POINTS = 8
+SECTION_SECONDS = (SECTION_POINTS - 1) * STEP_SECONDS
 TRACK_SECTIONS = 5
 TRACK_POINTS = TRACK_SECTIONS * SECTION_POINTS
+CLOCK_JITTER_SECONDS = 0.5
 LEAST_STEPS = 1e-4
 STILL_METERS = 5.0
 """A section with a shorter path does not move, and is not scored."""
@@ -62,7 +64,7 @@ def resample(trajectories: Trajectories, max_gap_seconds: float, is_recorded: bo
     time_us = trajectories.time_us[points]
     trajectory_index = trajectories.trajectory_index[points]
     starts = ragged.changes(trajectory_index)
-    starts[1:] |= np.diff(time_us) > max_gap_seconds * SECOND_US
+    starts[1:] |= np.diff(time_us) > (max_gap_seconds + CLOCK_JITTER_SECONDS) * SECOND_US
     elapsed_us = time_us - ragged.first_of_run(time_us, starts)
     lengths, shift_us = _phases(elapsed_us, starts)
     # One axis for all runs, with a spare step between each two.

@@ -50,7 +50,7 @@ class SectionSettings(NetworkDetectorSettings):
     turn_degrees: float = setting(135.0, "Algorithm 3 turns a segment by up to this.", least=0, most=180)
     stretch: float = setting(0.5, "Algorithm 3 changes a length by up to this share.", least=0, most=1)
     discrimination: float = setting(
-        DISCRIMINATION, "A track is a dummy if over this share of its sections are.", least=0, most=0.99, free=True
+        DISCRIMINATION, "A track gets the score that over this share of sections reach.", least=0, most=0.99, free=True
     )
 
 

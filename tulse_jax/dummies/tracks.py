@@ -12,6 +12,7 @@ from jaxtyping import Float, Integer
 from tulse_jax.core import ragged, storage, tables
 from tulse_jax.core.errors import InputError
 from tulse_jax.data import grid
+from tulse_jax.data.clock import SECOND_US
 from tulse_jax.data.shards import Dataset, shard_name
 from tulse_jax.data.trajectories import Trajectories
 from tulse_jax.dummies import sections
@@ -21,6 +22,8 @@ from tulse_jax.dummies.sections import TRACK_POINTS, TRACK_SECTIONS
 WRITTEN_DECIMALS = 6
 SAMPLED_TRACKS = 4000
 LONGEST_STEP_METERS = 200.0
+SLOW_LOGGER_SECONDS = (7, 8, 9, 10)
+TRAJECTORIES_PER_SLOWED = 5
 FORMAT_VERSION = 1
 
 
@@ -108,6 +111,16 @@ def cut_tracks(trajectories: Trajectories, max_gap_seconds: float, is_recorded: 
     return found.take(np.flatnonzero(sections.moves(sections.segments_of(found.windows())).any(1)))
 
 
+def some_logged_slowly(trajectories: Trajectories, max_gap_seconds: float) -> Trajectories:
+    """For training. A detector that has hardly met a slow logger takes its long, jerky steps for a dummy's."""
+    draw = ragged.mix(trajectories.user, trajectories.start_us)
+    interval_us = SECOND_US * np.take(SLOW_LOGGER_SECONDS, draw % len(SLOW_LOGGER_SECONDS))
+    index = trajectories.trajectory_index
+    is_logged = ragged.changes(index, (trajectories.time_us - trajectories.start_us[index]) // interval_us[index])
+    is_slowed = (draw % TRAJECTORIES_PER_SLOWED == 0) & (interval_us <= max_gap_seconds * SECOND_US)
+    return trajectories.only_points(is_logged | ~is_slowed[index])
+
+
 def _path(folder: epath.Path, part: str, shard: int, is_recorded: bool) -> epath.Path:
     return folder / shard_name(f"recorded-{part}" if is_recorded else part, shard)
 
@@ -120,7 +133,10 @@ def write_section_shards(
     for part in ("train", "validation", "test"):
         for shard in dataset.shards(part):
             if not (path := _path(folder, part, shard, is_recorded)).exists():
-                found = cut_tracks(dataset.trajectories(part, shard), max_gap_seconds, is_recorded)
+                trajectories = dataset.trajectories(part, shard)
+                if is_recorded and part == "train":
+                    trajectories = some_logged_slowly(trajectories, max_gap_seconds)
+                found = cut_tracks(trajectories, max_gap_seconds, is_recorded)
                 columns = {
                     name: pa.FixedSizeListArray.from_arrays(getattr(found, name).ravel(), 2 * sections.SECTION_POINTS)
                     for name in ("degrees", "brackets")

@@ -6,7 +6,7 @@ import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
 
-from tulse_jax.dummies.evaluation import ROC_RATES
+from tulse_jax.dummies.evaluation import ROC_RATES, TRACK_FALSE_ALARMS
 from tulse_jax.reporting import figures
 
 
@@ -29,11 +29,12 @@ def _detection(test: dict[str, Any], title: str) -> Figure:
     figure, (bars, lines) = figures.new_figure(f"Detection: {title}", panels=2)
     rows = test["generators"] | {"real": test["false_alarms"]}
     bars.barh(list(rows), _percent([found["sections"] for found in rows.values()]))
-    bars.set(xlabel="Sections flagged (%)")
+    bars.set(title="At a looser threshold", xlabel="Sections flagged (%)")
     bars.invert_yaxis()
     for name, found in rows.items():
         lines.plot(np.arange(len(found["by_sections"])) + 1, _percent(found["by_sections"]), ".-", label=name)
     lines.set(xlabel="Sections judged together", ylabel="Flagged (%)", xticks=range(1, 6))
+    lines.set(title=f"Set for {TRACK_FALSE_ALARMS:.0%} false alarms")
     lines.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 

@@ -7,6 +7,8 @@ import numpy as np
 from tulse_jax.core.console import say
 from tulse_jax.linking import metrics
 
+FEW_VALIDATION_USERS = 10
+
 
 def of_linker(results: dict[str, Any]) -> None:
     part = "test" if results["test"]["trajectories"] else "validation"
@@ -40,7 +42,7 @@ def of_detector(results: dict[str, Any]) -> None:
     def line(label: str, *values: float | None) -> None:
         say(f"  {label:16}" + "".join(" " * 10 if v is None else f"{100 * v:10.1f}" for v in values))
 
-    say(f"\n{results['model']} on {test['tracks']:,} tracks{data}, from {test['users']} unseen users, in %")
+    say(f"\n{results['model']} on {test['tracks']:,} tracks{data}, in %. Users, all unseen: {test['users']}")
     say(
         " " * 18
         + "".join(f"{h:>10}" for h in ("flagged", "of 5", "AUC", "of 5", "accuracy", "precision", "recall", "F1"))
@@ -58,3 +60,6 @@ def of_detector(results: dict[str, Any]) -> None:
             *paper,
         )
     say('  Columns are for single sections; "of 5" is for five together. Precision and recall are of real ones.')
+    validation_users = results["validation"]["users"]
+    if validation_users < FEW_VALIDATION_USERS:
+        say(f"  Users who set the thresholds: {validation_users}. With so few, other users may get more false alarms.")

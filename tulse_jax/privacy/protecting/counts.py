@@ -62,9 +62,10 @@ def counted_in_pieces(
     for rows in sums.in_order(published, room):
         yield Counts(shape, rows[:, :-1], rows[:, -1].astype(float))
     if rows is None:
+        needed = " At epsilon=1 a zone needs some 40 people, and more at a lower one." if last.epsilon else ""
         raise TooLittleData(
-            f"{last.mechanism} leaves no row to publish: too few people share one. Take larger zones, as with "
-            "meters=10000, longer periods, or fewer --keep columns. A flow needs a trip of two points or more."
+            f"{last.mechanism} leaves no row to publish: too few people share one.{needed} Take larger zones, as "
+            "with meters=10000, longer periods, or fewer --keep columns. A flow needs a trip of two points or more."
         )
 
 

@@ -151,9 +151,11 @@ def _in_trips(values: np.ndarray, whole: float, people_by_size: np.ndarray, budg
     # would then multiply the total. So a class needs a neighbour that passes too, or 5 deviations.
     passes = np.pad(deviations > 3, 1)
     is_sure = (passes[1:-1] & (passes[:-2] | passes[2:])) | (deviations > 5)
+    # The class after a sure one has few people, but many of the trips.
+    is_counted = (is_sure | np.insert(is_sure[:-1], 0, False)) & (people > 0)
     least = 2.0 ** np.arange(SIZE_CLASSES)
     # With too few people to tell, each weighs one trip.
-    total = (people * np.sqrt(least * (2 * least - 1)))[is_sure].sum() if is_sure.any() else whole / LENGTH
+    total = (people * np.sqrt(least * (2 * least - 1)))[is_counted].sum() if is_sure.any() else whole / LENGTH
     return np.maximum(np.rint(values * total / max(whole, 1)), 1)
 
 
