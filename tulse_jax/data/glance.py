@@ -51,9 +51,8 @@ class Glance:
             say(f"Some users: {_some(self.users, SHOWN_USERS)}")
         points, duration_us = np.median(np.concatenate(self.sizes, axis=1), axis=1)
         duration = f" over {datetime.timedelta(seconds=round(duration_us / SECOND_US))}"
-        say(
-            f"A typical trajectory has {points:g} point{'s' * bool(points != 1)}{duration * (self.timeline is not Timeline.ORDER)}"
-        )
+        size = "1 point" if points == 1 else f"{points:g} points"
+        say(f"A typical trajectory has {size}{duration * (self.timeline is not Timeline.ORDER)}")
         if self.recut_trajectories:
             say(
                 f"{self.recut_trajectories:,} identifiers stood for many days, as a timetable's or a tracker's do, and "
