@@ -11,7 +11,7 @@ from launch import command
 from tulse_jax.api.model import Model
 from tulse_jax.api.options import Options
 from tulse_jax.core import storage
-from tulse_jax.core.console import console
+from tulse_jax.core.console import silenced
 from tulse_jax.core.rates import auroc
 from tulse_jax.core.settings import Settings, setting
 from tulse_jax.data.shards import Dataset
@@ -50,9 +50,9 @@ def pooled(model: Model, test: pa.Table, known: pa.Table, size: int) -> str:
     return f"{size} trajectories pooled: ACC@1 {100 * is_right.mean():.1f}, calibration error {error:.3f}"
 
 
+@silenced()
 def job(options: Options) -> None:
     folders, _ = command.take(options, Folders, "home", "abroad", "later")
-    console.quiet = True
     home = tulse_jax.load(str(folders.home))
     known, test = sides(str(folders.home))
     users = np.random.default_rng(0).permutation(pc.unique(known["user"]).sort().to_numpy(False))
